@@ -1,0 +1,1 @@
+"""HotKV: caches, budgets and books for language-model calls, over the Redis protocol."""

@@ -1,0 +1,1 @@
+"""The exact and semantic caches, on one entry store."""
