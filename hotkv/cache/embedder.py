@@ -1,0 +1,31 @@
+"""What the cache needs from an embedding model. Implementations live in `hotkv.embedding`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Embedded(NamedTuple):
+    vector: NDArray[np.float32]
+    notes: bytes = b""
+    """What the guard should know about how the model read the text. Stored with the entry."""
+
+
+class Embedder(Protocol):
+    """A loaded model."""
+
+    @property
+    def dims(self) -> int: ...
+
+    @property
+    def threshold(self) -> float:
+        """The default for namespaces that use it."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the same text would get another vector."""
+
+    def embed(self, texts: Sequence[str]) -> list[Embedded]:
+        """Blocks, so the server calls it off the loop."""
