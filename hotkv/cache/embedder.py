@@ -1,10 +1,16 @@
 """What the cache needs from an embedding model. Implementations live in `hotkv.embedding`."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+UNKNOWN_MODEL_THRESHOLD = 0.90
+PROBE = "How do I get started?"
+"""Embedded once when a model loads, to learn its dimensions."""
 
 
 class Embedded(NamedTuple):
@@ -29,3 +35,8 @@ class Embedder(Protocol):
 
     def embed(self, texts: Sequence[str]) -> list[Embedded]:
         """Blocks, so the server calls it off the loop."""
+
+
+def fingerprint_of(*facts: object) -> str:
+    """A short, lasting name for everything that decides a model's vectors."""
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

@@ -1,0 +1,5 @@
+"""Checks that a stored question asks the same thing as a new one, once their vectors are close."""
+
+from hotkv.cache.guard.verdict import Guard
+
+__all__ = ["Guard"]
