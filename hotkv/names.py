@@ -1,0 +1,55 @@
+"""Names: their bounds, their cluster slots, and Redis's glob patterns over them."""
+
+import re
+from binascii import crc_hqx
+from collections.abc import Callable
+
+from hotkv import limits
+from hotkv.errors import InvalidArgumentError
+
+SLOTS = 16_384
+
+Matcher = Callable[[bytes], object]
+
+_GLOB_PART = re.compile(rb"\*+|\[(\^?)((?:\\.|[^\]]-.|[^\]])*+)\]?|\\?.", re.DOTALL)
+_CLASS_PART = re.compile(rb"\\(.)|(.)-(.)|(.)", re.DOTALL)
+
+
+def check_name(name: bytes) -> None:
+    if not 0 < len(name) <= limits.NAME_BYTES:
+        raise InvalidArgumentError(f"a name has 1 to {limits.NAME_BYTES} bytes")
+
+
+def slot_of(name: bytes) -> int:
+    """The Redis Cluster slot, which is that of the `{tag}` if the name has one."""
+    start = name.find(b"{") + 1
+    if start and (end := name.find(b"}", start)) > start:
+        name = name[start:end]
+    return crc_hqx(name, 0) % SLOTS
+
+
+def glob(pattern: bytes) -> Matcher:
+    """Each run between two stars takes its leftmost match and is never retried, so no pattern backtracks."""
+    if len(pattern) > limits.PATTERN_BYTES:
+        raise InvalidArgumentError(f"a pattern has at most {limits.PATTERN_BYTES} bytes")
+    runs = [b""]
+    for part in _GLOB_PART.finditer(pattern):
+        if part[0].startswith(b"*"):
+            runs.append(b"")
+        elif part[2] is not None:
+            runs[-1] += _character_class(negated=bool(part[1]), members=part[2])
+        else:
+            runs[-1] += b"." if part[0] == b"?" else re.escape(part[0][-1:])
+    middle = b"".join(b"(?>.*?%b)" % run for run in runs[1:-1])
+    last = b".*" + runs[-1] if len(runs) > 1 else b""
+    return re.compile(runs[0] + middle + last, re.DOTALL).fullmatch
+
+
+def _character_class(negated: bool, members: bytes) -> bytes:
+    ranges = b""
+    for escaped, low, high, single in _CLASS_PART.findall(members):
+        ends = low + high or escaped or single
+        ranges += b"\\x%02x-\\x%02x" % (min(ends), max(ends))
+    if not ranges:
+        return b"." if negated else b"(?!)"
+    return b"[%b%b]" % (b"^" if negated else b"", ranges)

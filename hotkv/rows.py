@@ -1,0 +1,78 @@
+"""What the engine keeps, seen as rows: which have changed, and how much memory they take. No SQL here.
+
+A row's id is a sequence number with the cluster slot of its name in the low bits. Ids therefore never repeat, even
+across shards, and reading rows in id order meets a namespace before its entries and a budget before its holds.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, ClassVar, Protocol
+
+SLOT_BITS = 14
+SLOT_MASK = (1 << SLOT_BITS) - 1
+
+Fields = Sequence[Any]
+
+
+class Kind(IntEnum):
+    """Stored with each row: never renumber."""
+
+    PROGRESS = 1
+    PRICE = 2
+    BUDGET = 3
+    HOLD = 4
+    RECEIPT = 5
+    BUCKET = 6
+    EXACT_NAMESPACE = 7
+    SEMANTIC_NAMESPACE = 8
+    ENTRY = 9
+    ENTRY_HITS = 10
+    KEY = 11
+    HASH_FIELD = 12
+
+
+class Row(Protocol):
+    kind: ClassVar[Kind]
+    row_id: int
+    """Negative for a row that belongs to every shard."""
+
+    def fields(self) -> Fields:
+        """The row's whole present value, in types that msgpack holds."""
+
+
+class Changes:
+    """The rows to write with the next batch. None stands for a deleted row."""
+
+    __slots__ = ("bulk_bytes", "rows", "sequence")
+
+    def __init__(self) -> None:
+        self.rows: dict[int, Row | None] = {}
+        self.bulk_bytes = 0
+        """The size of the large values among them, by which writers are slowed."""
+        self.sequence = 0
+
+    def new_id(self, slot: int) -> int:
+        """`slot` may also be the id of a row in that slot."""
+        self.sequence += 1
+        return self.sequence << SLOT_BITS | slot & SLOT_MASK
+
+    def save(self, row: Row) -> None:
+        self.rows[row.row_id] = row
+
+    def delete(self, row: Row) -> None:
+        self.rows[row.row_id] = None
+
+
+class Memory:
+    """Bytes in use, as each owner of rows estimates them."""
+
+    __slots__ = ("evictable", "kept", "limit")
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.kept = 0
+        self.evictable = 0
+
+    @property
+    def used(self) -> int:
+        return self.kept + self.evictable

@@ -1,0 +1,93 @@
+"""The server's settings: one model behind flags, HOTKV_* variables and a TOML file, in that order of precedence."""
+
+import ipaddress
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import platformdirs
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from hotkv import limits
+from hotkv.errors import HotKVError
+
+
+class EmbedderSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: str
+    """A hub id or a folder; with `url`, the model's name at that endpoint."""
+    file: str | None = None
+    revision: str | None = None
+    url: str | None = None
+    api_key: SecretStr | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
+    prefix: str = ""
+    pooling: Literal["mean", "cls"] = "mean"
+    max_tokens: int | None = Field(None, gt=0)
+
+
+class UserSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    password: SecretStr = Field(min_length=1)
+    role: Literal["app", "admin"] = "app"
+    names: tuple[str, ...] = Field(min_length=1)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="HOTKV_", env_ignore_empty=True, extra="forbid", frozen=True)
+
+    bind: str = "127.0.0.1"
+    port: int = Field(6379, ge=0, le=65535)
+    http_port: int | None = Field(None, ge=0, le=65535)
+    dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("hotkv", appauthor=False))
+    memory: bool = False
+    durability: Literal["default", "always"] = "default"
+    maxmemory: ByteSize | None = Field(None, ge=limits.MIB)
+    slowlog_us: int = Field(10_000, ge=0)
+    password: SecretStr | None = Field(None, min_length=1)
+    users: dict[str, UserSettings] = {}
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    embedders: dict[str, EmbedderSettings] = {}
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any) -> tuple[Any, ...]:
+        """`Settings(...)` takes its arguments alone, so that an embedded server ignores the environment."""
+        return (sources["init_settings"],)
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if not (self.password or self.users or _is_loopback(self.bind)):
+            raise ValueError(f"binding to {self.bind!r} needs a password: set HOTKV_PASSWORD, or bind to 127.0.0.1")
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        if self.password and "default" in self.users:
+            raise ValueError("password and [users.default] both define the default user: keep one")
+        return self
+
+
+def load_settings(file: Path | None = None, **flags: object) -> Settings:
+    """Flags that are None were not given."""
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
+    except (OSError, ValueError) as error:
+        raise HotKVError(f"cannot read {file}: {error}") from None
+    values = {name.replace("-", "_"): value for name, value in values.items()}
+    try:
+        values |= EnvSettingsSource(Settings)()
+        return Settings(**values | {name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        faults = (": ".join(filter(None, (".".join(map(str, e["loc"])), e["msg"]))) for e in error.errors())
+        raise HotKVError(f"bad settings: {'; '.join(faults)}".replace("Value error, ", "")) from None
+    except ValueError as error:
+        raise HotKVError(f"bad settings: {error}") from None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
