@@ -81,7 +81,7 @@ def _index() -> MappingProxyType[str, Price | _Listed]:
 
     makers = [provider for provider in providers if provider.model_match]
     index: dict[str, Price | _Listed] = {dashed(price.model): price for price in _qwen_prices()}
-    for provider in providers:
+    for provider in sorted(providers, key=lambda provider: provider.model_match is None):
         for info in provider.models:
             names = [
                 name for text in (info.id, *_literals(info.match)) for name in _names_of(text.lower(), provider, makers)

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from hotkv import limits
 from hotkv.errors import InvalidArgumentError, quoted
+from hotkv.providers.fields import Fields, first
 from hotkv.providers.tokens import Tokens
-
-Fields = Mapping[str, Any]
 
 _NO_FIELDS: Fields = MappingProxyType({})
 _USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
@@ -55,13 +54,13 @@ def _opened(document: object) -> tuple[Fields, str | None, bool]:
     batch = "custom_id" in document
     response: Fields = document
     for _ in range(_ENVELOPE_DEPTH):
-        inner = None if _first(response, _USAGE_KEYS) else _first(response, _ENVELOPE_KEYS)
+        inner = None if first(response, *_USAGE_KEYS) else first(response, *_ENVELOPE_KEYS)
         if not isinstance(inner, dict):
             break
         response = inner
     usage = _part(response, *_USAGE_KEYS) or document
-    model = _first(response, _MODEL_KEYS)
-    tier = _first(usage, _TIER_KEYS) or _first(response, _TIER_KEYS)
+    model = first(response, *_MODEL_KEYS)
+    tier = first(usage, *_TIER_KEYS) or first(response, *_TIER_KEYS)
     batch = batch or (isinstance(tier, str) and tier.lower() in _HALF_PRICE_TIERS)
     return usage, model if isinstance(model, str) and model else None, batch
 
@@ -77,15 +76,8 @@ def _merged(events: list[object]) -> tuple[Fields, str | None, bool]:
     return merged, model, batch
 
 
-def _first(fields: Fields, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        if (value := fields.get(key)) is not None:
-            return value
-    return None
-
-
 def _part(fields: Fields, *keys: str) -> Fields:
-    part = _first(fields, keys)
+    part = first(fields, *keys)
     if part is None:
         return _NO_FIELDS
     if not isinstance(part, dict):

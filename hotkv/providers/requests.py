@@ -1,0 +1,206 @@
+"""A request body as the ordered segments that a provider's prompt cache sees: tools, instructions, conversation."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
+
+from hotkv.errors import HotKVError
+from hotkv.providers.fields import Fields, first, object_in
+
+Shape = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
+Role = Literal["tool", "schema", "system", "user", "assistant", "result"]
+
+MEDIA_TOKENS = 1_500
+"""The estimate for an image, a file or a sound, whose size in bytes says little about its tokens."""
+
+_INSTRUCTIONS = ("tool", "schema", "system")
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_MEDIA_KEYS = frozenset(
+    {"image_url", "video_url", "input_audio", "file", "file_id", "file_url", "source"}
+    | {"inlineData", "inline_data", "fileData", "file_data"}
+)
+_OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "maxOutputTokens", "max_tokens")
+
+
+class Segment(NamedTuple):
+    role: Role
+    """`tool` defines a tool and `result` is what one returned. `schema` is the format that the answer must have."""
+    place: str
+    """Where it stands in the body, such as `messages[2].content[0]`."""
+    text: str
+    """Text as it is. Anything else is compact JSON with its keys as they were sent, or for media a digest of that."""
+    breakpoint: str | None = None
+    """The life that a cache marker on it asks for, such as `5m`."""
+    is_media: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return MEDIA_TOKENS if self.is_media else estimate_tokens(self.text)
+
+
+class Request(NamedTuple):
+    shape: Shape
+    model: str | None
+    segments: tuple[Segment, ...]
+    output_limit: int | None
+
+    @property
+    def input_tokens(self) -> int:
+        """An estimate."""
+        return sum(segment.tokens for segment in self.segments)
+
+    @property
+    def prefix_hash(self) -> str | None:
+        """Names the tools, schema and instructions ahead of the conversation. None if there are none."""
+        prefix = tuple(takewhile(lambda segment: segment.role in _INSTRUCTIONS, self.segments))
+        return hash_segments(prefix) if prefix else None
+
+
+def estimate_tokens(text: str) -> int:
+    """Four ASCII characters to a token, rising with UTF-8 length to one token for each Chinese character."""
+    extra_bytes = 0 if text.isascii() else len(_utf8(text)) - len(text)
+    return (2 * len(text) + 3 * extra_bytes + 7) // 8
+
+
+def hash_segments(segments: Iterable[Segment]) -> str:
+    """The recipe is in docs/providers.md, and stored history depends on it."""
+    digest = hashlib.sha256()
+    for segment in segments:
+        text = _utf8(segment.text)
+        digest.update(f"{segment.role} {len(text)}\n".encode() + text)
+    return digest.hexdigest()[:16]
+
+
+def shape_of(body: Fields) -> Shape | None:
+    """Guessed from the field names. A plain list of messages reads the same as OpenAI's and as Anthropic's."""
+    if "contents" in body:
+        return "gemini"
+    if "messages" in body:
+        return "anthropic" if "system" in body or "claude" in str(body.get("model")).lower() else "openai-chat"
+    return "openai-responses" if "input" in body or "instructions" in body else None
+
+
+def read_request(body: Fields, shape: Shape | None = None) -> Request:
+    """Reads plain JSON values: an HTTP body, or the keyword arguments of an SDK's call, Gemini's `config` included."""
+    shape = shape or shape_of(body)
+    if shape is None:
+        raise HotKVError("this is not a request body: it has no messages, input or contents")
+    fields = {
+        **body,
+        **object_in(first(body, "generationConfig", "generation_config")),
+        **object_in(body.get("config")),
+    }
+    segments = [*_definitions(fields), *_instructions(fields), *_conversation(fields)]
+    if segments and (life := _marker(fields)):
+        segments[-1] = segments[-1]._replace(breakpoint=life)
+    model, limit = fields.get("model"), first(fields, *_OUTPUT_LIMITS)
+    return Request(
+        shape, model if isinstance(model, str) else None, tuple(segments), limit if type(limit) is int else None
+    )
+
+
+def _definitions(fields: Fields) -> Iterator[Segment]:
+    for name in ("tools", "functions"):
+        for place, tool in _items(name, fields.get(name)):
+            declarations = first(object_in(tool), "functionDeclarations", "function_declarations")
+            for inner_place, each in _items(f"{place}.functionDeclarations", declarations) or [(place, tool)]:
+                yield Segment("tool", inner_place, _json(each), _marker(each))
+    for name in ("response_format", "responseSchema", "response_schema", "responseJsonSchema", "response_json_schema"):
+        if fields.get(name):
+            yield Segment("schema", name, _json(fields[name]))
+    for name in ("text", "output_config"):
+        if schema := object_in(fields.get(name)).get("format"):
+            yield Segment("schema", f"{name}.format", _json(schema))
+
+
+def _instructions(fields: Fields) -> Iterator[Segment]:
+    for name in (
+        "cachedContent",
+        "cached_content",
+        "system",
+        "instructions",
+        "systemInstruction",
+        "system_instruction",
+    ):
+        yield from _content("system", name, fields.get(name))
+
+
+def _conversation(fields: Fields) -> Iterator[Segment]:
+    for name in ("messages", "input", "contents"):
+        for place, message in _items(name, fields.get(name)):
+            yield from _content(_role(object_in(message)), place, message)
+            for call_place, call in _items(f"{place}.tool_calls", object_in(message).get("tool_calls")):
+                yield Segment("assistant", call_place, _json(call))
+
+
+def _role(message: Fields) -> Role:
+    match message.get("role"), str(message.get("type")):
+        case "system" | "developer", _:
+            return "system"
+        case "assistant" | "model", _:
+            return "assistant"
+        case "tool" | "function", _:
+            return "result"
+        case None, kind if kind.endswith("_output"):
+            return "result"
+        case None, kind if kind.endswith("_call") or kind == "reasoning":
+            return "assistant"
+    return "user"
+
+
+def _content(role: Role, place: str, content: object) -> list[Segment]:
+    """Text, a block, a list of blocks, or something that holds them: a message or a tool's result."""
+    if content is None or isinstance(content, str):
+        return [Segment(role, place, content)] if content else []
+    if isinstance(content, list | tuple):
+        return [
+            segment for inner_place, part in _items(place, content) for segment in _content(role, inner_place, part)
+        ]
+    block = object_in(content)
+    if block.get("type") == "tool_result" or first(block, "functionResponse", "function_response"):
+        role = "result"
+    holder = next((name for name in ("content", "parts", "output") if block.get(name) is not None), None)
+    if holder:
+        segments = _content(role, f"{place}.{holder}", block[holder])
+    elif "role" in block:
+        segments = []
+    else:
+        segments = [_block(role, place, content)]
+    if segments and (life := _marker(block)):
+        segments[-1] = segments[-1]._replace(breakpoint=life)
+    return segments
+
+
+def _block(role: Role, place: str, content: object) -> Segment:
+    block = object_in(content)
+    source = object_in(block.get("source"))
+    text = source.get("data") if source.get("type") == "text" else block.get("text")
+    if isinstance(text, str):
+        return Segment(role, place, text)
+    if any(block[key] for key in _MEDIA_KEYS.intersection(block)):
+        return Segment(role, place, f"[media {hashlib.sha256(_utf8(_json(block))).hexdigest()[:16]}]", is_media=True)
+    return Segment(role, place, _json(content))
+
+
+def _marker(block: object) -> str | None:
+    marker = first(object_in(block), *_MARKERS)
+    return None if marker is None else str(object_in(marker).get("ttl") or "5m")
+
+
+def _items(place: str, value: object) -> list[tuple[str, Any]]:
+    if isinstance(value, list | tuple):
+        return [(f"{place}[{index}]", item) for index, item in enumerate(value)]
+    return [] if value is None else [(place, value)]
+
+
+def _json(value: object) -> str:
+    """Without cache markers, which are no part of the prompt."""
+    if isinstance(value, dict):
+        value = {key: inner for key, inner in value.items() if key not in _MARKERS}
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=repr)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
