@@ -1,0 +1,53 @@
+"""Numbers as people read them."""
+
+from decimal import Decimal
+
+_UNITS_OF_TIME = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+
+
+def dollars(picodollars: float, places: int | None = None) -> str:
+    """Cents from a dollar up. Smaller sums keep three digits, down to the micro-dollar."""
+    amount = abs(Decimal(picodollars)).scaleb(-12)
+    if places is None:
+        text = f"{amount:,.{min(6, max(2, 2 - amount.adjusted())) if amount else 2}f}"
+        whole, fraction = text.split(".")
+        text = f"{whole}.{fraction.rstrip('0').ljust(2, '0')}"
+    else:
+        text = f"{amount:,.{places}f}"
+    return ("-$" if picodollars < 0 and text.strip("0.") else "$") + text
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def compact(number: float) -> str:
+    """For axes and headline figures: 950, 12.3k, 4.5M."""
+    rounded = float(f"{number:.3g}")
+    for suffix, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(rounded) >= size:
+            return f"{rounded / size:g}{suffix}"
+    return f"{rounded:g}"
+
+
+def percent(fraction: float, places: int = 1) -> str:
+    return f"{fraction:.{places}%}"
+
+
+def short_percent(fraction: float) -> str:
+    """With no more places than it needs, for axes and for figures that a person chose."""
+    return f"{round(100 * fraction, 6):g}%"
+
+
+def duration(seconds: float) -> str:
+    """In its two largest units: `3 h 20 min`."""
+    left, parts = round(seconds), list[str]()
+    for unit, size in _UNITS_OF_TIME:
+        amount, left = divmod(left, size)
+        if amount or parts:
+            parts.append(f"{amount} {unit}" if amount else "")
+    return " ".join(parts[:2]).strip() or "0 s"
