@@ -19,6 +19,8 @@ class CacheRules(NamedTuple):
     """Each hit renews it."""
     long_life_seconds: int | None = None
     """The life that the dearer write rate buys."""
+    bills_automatic_writes: bool = False
+    """The write rate applies even to what the provider caches unasked."""
 
 
 def cache_rules(model: str) -> CacheRules:

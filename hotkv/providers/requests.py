@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
@@ -59,9 +60,13 @@ class Request(NamedTuple):
 
 
 def estimate_tokens(text: str) -> int:
+    return math.ceil(fractional_tokens(text))
+
+
+def fractional_tokens(text: str) -> float:
     """Four ASCII characters to a token, rising with UTF-8 length to one token for each Chinese character."""
     extra_bytes = 0 if text.isascii() else len(_utf8(text)) - len(text)
-    return (2 * len(text) + 3 * extra_bytes + 7) // 8
+    return (2 * len(text) + 3 * extra_bytes) / 8
 
 
 def hash_segments(segments: Iterable[Segment]) -> str:

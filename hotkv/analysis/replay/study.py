@@ -1,0 +1,102 @@
+"""The runs behind a replay report: the log as set up, and the runs that it is compared with."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from hotkv.analysis.replay.layers import Embeddings, EngineLayers, Hit, Refusal, Setup, run
+from hotkv.analysis.replay.questions import Row
+from hotkv.analysis.replay.score import Score, score
+from hotkv.cache.exact import normalize
+from hotkv.ledger.history import Totals
+from hotkv.ledger.prices import PriceTable
+from hotkv.render.progress import Track, untracked
+from hotkv.rows import Changes
+
+THRESHOLDS = (0.65, 0.70, 0.75, 0.80, 0.85, 0.90, 0.95, 0.98)
+SWEEP_ROWS = 10_000
+"""A threshold decides what gets stored, so each needs a run of its own. This bounds their cost on a long log."""
+
+
+class Run(NamedTuple):
+    setup: Setup
+    hits: list[Hit | None]
+    score: Score
+    exact_saved: Totals
+    semantic_saved: Totals
+    refusals: list[Refusal]
+
+
+class Study(NamedTuple):
+    rows: Sequence[Row]
+    distinct: int
+    cost: int
+    """Of the whole log with no cache, in picodollars."""
+    unpriced_models: list[str]
+    main: Run
+    exact_only: Run
+    sweep: list[Run]
+    limits: list[Run]
+    """With and without the TTL and the capacity, if either was given."""
+    max_wrong: float | None
+    recommended: Run | None
+
+    @property
+    def repeat_share(self) -> float:
+        return 1 - self.distinct / len(self.rows)
+
+
+def study(
+    rows: Sequence[Row],
+    setup: Setup,
+    embeddings: Embeddings | None,
+    now_ms: int,
+    max_wrong: float | None = None,
+    track: Track = untracked,
+) -> Study:
+    @cache
+    def replayed(setup: Setup, length: int) -> Run:
+        part, layers = rows[:length], EngineLayers(setup, embeddings, rows[0].time_ms or now_ms)
+        at = "the exact cache" if setup.threshold is None else f"threshold {setup.threshold:g}"
+        hits = run(track(part, f"Replaying with {at}"), layers)
+        return Run(setup, hits, score(part, hits), *layers.savings(), list(layers.refusals.values()))
+
+    whole, sample = len(rows), min(len(rows), SWEEP_ROWS)
+    main = replayed(setup, whole)
+    thresholds = [] if setup.threshold is None else sorted({*THRESHOLDS, setup.threshold})
+    sweep = [replayed(setup._replace(threshold=threshold), sample) for threshold in thresholds]
+    limited = dict.fromkeys(
+        setup._replace(ttl_seconds=ttl, max_entries=most)
+        for most in (0, setup.max_entries)
+        for ttl in (0, setup.ttl_seconds)
+    )
+    recommended = None
+    if max_wrong is not None:
+        # A longer log fills the cache further, so the sweep only nominates and the whole log decides.
+        candidates = (replayed(each.setup, whole) for each in _candidates(sweep, max_wrong, whole))
+        recommended = next((each for each in candidates if each.score.wrong_bound <= max_wrong), None)
+    prices = PriceTable(Changes())
+    bills = [prices.bill(row.usage, row.time_ms or now_ms) for row in rows]
+    return Study(
+        rows=rows,
+        distinct=len({normalize(row.text.encode()) for row in rows}),
+        cost=sum(bill.cost for bill in bills),
+        unpriced_models=sorted({bill.model for bill in bills if not bill.priced}),
+        main=main,
+        exact_only=replayed(setup._replace(threshold=None), whole),
+        sweep=sweep,
+        limits=[replayed(each, whole) for each in limited] if len(limited) > 1 else [],
+        max_wrong=max_wrong,
+        recommended=recommended,
+    )
+
+
+def _candidates(sweep: Sequence[Run], max_wrong: float, whole: int) -> list[Run]:
+    """Lowest first. It stops at the highest threshold that fails, so that none below can pass by luck alone."""
+    passed: list[Run] = []
+    for each in reversed(sweep):
+        if (each.score.wrong_bound if each.score.requests == whole else each.score.wrong_share) > max_wrong:
+            break
+        if not passed or each.score.hits > passed[-1].score.hits:
+            passed.append(each)
+    return passed[::-1]
