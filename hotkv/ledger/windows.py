@@ -1,0 +1,43 @@
+"""The spans of time over which a budget counts."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from hotkv.expiry import NEVER
+
+CALENDAR_UNITS = ("HOUR", "DAY", "WEEK", "MONTH")
+
+
+class Window(NamedTuple):
+    length: int | str
+    """Seconds (0 never resets), or a calendar unit."""
+    rolling: bool = False
+    zone: str = "UTC"
+
+    def around(self, now: int, origin_ms: int) -> tuple[int, int]:
+        """The start and end of the window that holds `now`. Windows of seconds are counted from `origin_ms`."""
+        if isinstance(self.length, str):
+            return _calendar_span(self.length, ZoneInfo(self.zone), now)
+        if not self.length:
+            return -NEVER, NEVER
+        start = now - (now - origin_ms) % (self.length * 1000)
+        return start, start + self.length * 1000
+
+
+def _calendar_span(unit: str, zone: ZoneInfo, now: int) -> tuple[int, int]:
+    local = datetime.fromtimestamp(now // 1000, zone)
+    if unit == "HOUR":
+        # Counted in elapsed time, since a change of summer time repeats or skips a local hour.
+        start_ms = now - now % 1000 - (local.minute * 60 + local.second) * 1000
+        return start_ms, start_ms + 3_600_000
+    start = local.replace(hour=0, minute=0, second=0, fold=0)
+    if unit == "DAY":
+        end = start + timedelta(days=1)
+    elif unit == "WEEK":
+        start -= timedelta(days=start.weekday())
+        end = start + timedelta(days=7)
+    else:
+        start = start.replace(day=1)
+        end = (start + timedelta(days=32)).replace(day=1)
+    return int(start.timestamp()) * 1000, int(end.timestamp()) * 1000
