@@ -1,0 +1,104 @@
+"""The exact cache."""
+
+import unicodedata
+from collections.abc import Hashable
+from time import perf_counter_ns
+from typing import Any
+
+from hotkv.cache.entries import Entry, Label, Shelf, model_labels
+from hotkv.cache.leases import Grant, Leases
+from hotkv.cache.namespace import Answer, Contents, Namespace
+from hotkv.cache.store import EntryStore
+from hotkv.ledger.history import Source
+from hotkv.rows import Fields, Kind
+
+
+def normalize(prompt: bytes) -> bytes:
+    """Unicode NFC, case folding and collapsed white space."""
+    text = unicodedata.normalize("NFC", prompt.decode(errors="surrogateescape")).casefold()
+    return unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="surrogateescape")
+
+
+class ExactNamespace(Namespace[Shelf]):
+    """Its config has `max_entries`, `ttl`, `cost_per_hit` and `normalize`."""
+
+    kind = Kind.EXACT_NAMESPACE
+    source = Source.EXACT
+
+    def __init__(
+        self, row_id: int, name: bytes, creator: str, created_as: dict[str, Any], store: EntryStore, leases: Leases
+    ) -> None:
+        super().__init__(row_id, name, creator, created_as, store)
+        self._leases = leases
+        self._normalizes: bool = created_as["normalize"]
+
+    def get(self, prompt: bytes, scope: bytes, now: int) -> Entry | None:
+        """Counts a hit or a miss."""
+        if self._samples_due:
+            return self._timed_get(prompt, scope, now)
+        entry: Entry | None = self.shelf.entries.get(self._key(prompt, scope) if scope or self._normalizes else prompt)
+        if entry is None or entry.expires_ms <= now:
+            self.count("misses")
+            return None
+        self.store.hit(entry, now)
+        return entry
+
+    def lease(self, prompt: bytes, scope: bytes, lease_ms: int, holder: int, user: str, now: int) -> Grant | None:
+        """If a lookup would miss, takes the lease, or returns the grant of whoever has it."""
+        key = self._key(prompt, scope)
+        entry = self.shelf.entries.get(key)
+        if entry is not None and entry.expires_ms > now:
+            return None
+        running = self._leases.running((self.row_id, key), now)
+        if running is None:
+            self._leases.grant((self.row_id, key), holder, user, now + lease_ms)
+        return running
+
+    def set(self, prompt: bytes, answer: Answer, now: int, holder: int = 0) -> Entry | None:
+        """None if nothing was stored: the answer has expired, or was invalidated while its lease was out."""
+        key, contents = self._key(prompt, answer.scope), self._contents(answer, now)
+        if self._leases:
+            labels = [("SCOPE", answer.scope), *contents.extras.labels(), *model_labels(contents.model)]
+            if not self._leases.answer((self.row_id, key), holder, labels):
+                return None
+        if not self._make_way(self.shelf.entries.get(key), contents, now):
+            return None
+        entry = self._entry(self.store.changes.new_id(self.row_id), key, answer.response, contents)
+        self._insert(entry)
+        return entry
+
+    def delete(self, prompt: bytes, scope: bytes, now: int) -> bool:
+        key = self._key(prompt, scope)
+        self._leases.release((self.row_id, key))
+        return self.delete_entry(self.shelf.entries.get(key), now)
+
+    def restore_entry(self, row_id: int, fields: Fields) -> Entry:
+        _, prompt, response, expires_ms, usage, extras = fields
+        contents = self._restored_contents(expires_ms, usage, extras)
+        key = (contents.extras.scope, prompt) if contents.extras.scope else prompt
+        entry = self._entry(row_id, key, response, contents)
+        self.store.add(entry)
+        return entry
+
+    def _entry(self, row_id: int, key: Hashable, response: bytes, contents: Contents) -> Entry:
+        model, saving, expires_ms, extras = contents
+        return Entry(row_id, key, response, self.shelf.account(model, not extras.unpriced), saving, expires_ms, extras)
+
+    def _key(self, prompt: bytes, scope: bytes) -> Hashable:
+        if self._normalizes:
+            prompt = normalize(prompt)
+        return (scope, prompt) if scope else prompt
+
+    def _timed_get(self, prompt: bytes, scope: bytes, now: int) -> Entry | None:
+        due, self._samples_due = self._samples_due, 0
+        started = perf_counter_ns()
+        entry = self.get(prompt, scope, now)
+        self.latencies_ns.append(perf_counter_ns() - started)
+        self._samples_due = due - 1
+        return entry
+
+    def _new_shelf(self) -> Shelf:
+        return Shelf(self)
+
+    def _note_invalidation(self, label: Label | None) -> None:
+        self._leases.invalidate(self.row_id, label)

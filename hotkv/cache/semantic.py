@@ -1,0 +1,224 @@
+"""The semantic cache.
+
+A lookup takes the nearest entries of its scope above the threshold, and serves the first that nothing speaks against:
+not an earlier rejection, nor, when both texts are known, the guard.
+"""
+
+from time import perf_counter_ns
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotkv import limits
+from hotkv.cache.embedder import Embedder
+from hotkv.cache.guard import Guard
+from hotkv.cache.index import Background, Probe, VectorIndex
+from hotkv.cache.namespace import Answer, Contents, Namespace
+from hotkv.cache.semantic_entries import SemanticEntry, SemanticShelf
+from hotkv.cache.store import EntryStore
+from hotkv.errors import HotKVError, quoted
+from hotkv.ledger.history import Source
+from hotkv.rows import SLOT_BITS, Fields, Kind
+
+DEFAULT_THRESHOLD = 0.90
+HIT = "hit"
+_SAME_QUESTION_COSINE = 0.99
+_FEW = 8
+_REJECTIONS_PER_ENTRY = 64
+_RESTORE_BATCH = 4096
+
+
+class Question(NamedTuple):
+    vector: NDArray[np.float32]
+    text: bytes = b""
+    scope: bytes = b""
+    notes: bytes = b""
+    embedder: Embedder | None = None
+
+
+class Match(NamedTuple):
+    entry: SemanticEntry
+    similarity: float
+    verdict: str = HIT
+
+
+class SemanticNamespace(Namespace[SemanticShelf]):
+    """Its config has `max_entries`, `ttl`, `threshold`, `guard`, `dims`, `metric`, `embedder` and `fingerprint`."""
+
+    kind = Kind.SEMANTIC_NAMESPACE
+    source = Source.SEMANTIC
+
+    def __init__(
+        self,
+        row_id: int,
+        name: bytes,
+        creator: str,
+        created_as: dict[str, Any],
+        store: EntryStore,
+        guard: Guard,
+        background: Background | None,
+        restless: set["SemanticNamespace"],
+    ) -> None:
+        self._guard = guard
+        self._background = background
+        self._restless = restless
+        self._unindexed: list[tuple[SemanticEntry, bytes]] = []
+        super().__init__(row_id, name, creator, created_as, store)
+
+    def check_embedder(self, embedder: Embedder) -> None:
+        if embedder.fingerprint != self.config["fingerprint"]:
+            raise HotKVError(
+                f"embedder {quoted(self.config['embedder'])} has changed since this namespace was made: "
+                "bring the earlier model back, or DROP the namespace and CREATE it again"
+            )
+
+    def get(self, question: Question, threshold: float | None, now: int) -> Match | None:
+        """Counts a hit or a miss."""
+        started = perf_counter_ns()
+        match = self._find(question, self.config["threshold"] if threshold is None else threshold, now)
+        if match is None:
+            self.count("misses")
+        else:
+            self.store.hit(match.entry, now)
+            if not self._guards(question, match.entry):
+                self.counts["unguarded_hits"] += 1
+        self.latencies_ns.append(perf_counter_ns() - started)
+        return match
+
+    def search(self, question: Question, count: int, now: int) -> list[Match]:
+        """The nearest entries, each with what a lookup would say of it. Counts nothing."""
+        probe, threshold = self.shelf.index.probe(question.vector), self.config["threshold"]
+        return [
+            Match(entry, score, "below_threshold" if score < threshold else self._verdict(question, entry, score))
+            for score, entry in self._nearest(probe, question.scope, -np.inf, count, now)
+        ]
+
+    def set(self, question: Question, answer: Answer, now: int) -> SemanticEntry | None:
+        """None if the answer has expired already."""
+        index = self.shelf.index
+        probe, contents = index.probe(question.vector), self._contents(answer, now)
+        replaced = self._same_question(question, probe, now)
+        rejections = replaced.rejections if replaced and replaced.response == answer.response else None
+        if not self._make_way(replaced, contents, now):
+            return None
+        row_id = self.store.changes.new_id(self.row_id)
+        entry = self._entry(row_id, question.text, answer.response, contents, question.notes, rejections)
+        entry.slot = index.add(entry, probe, answer.scope)
+        self._insert(entry)
+        self._restless.add(self)
+        return entry
+
+    def reject(self, entry_id: int, question: Question, now: int) -> bool:
+        """The entry stops answering anything as distant as this question. Rejected for its own question, it goes."""
+        probe = self.shelf.index.probe(question.vector)
+        entry: SemanticEntry | None = self.shelf.entries.get(entry_id)
+        if entry is None or entry.expires_ms <= now or entry.extras.scope != question.scope:
+            return False
+        floor, digests = entry.rejections or (-np.inf, ())
+        digest = crc32(question.vector.tobytes())
+        if digest in digests:
+            return False
+        if entry.hits > len(digests):
+            self.store.post_hits(now)
+            self.post(entry.account, entry.saving, now, sign=-1)
+            self.count("rejected_hits")
+            digests = (*digests, digest)
+        similarity = self.shelf.index.similarity(entry.slot, probe)
+        own = question.text == entry.query if question.text else self.shelf.index.cosine(entry.slot, probe) >= 1
+        if own or len(digests) >= _REJECTIONS_PER_ENTRY:
+            self.store.remove(entry)
+            return True
+        before, entry.rejections = entry.rejections, (max(floor, similarity), digests)
+        self.store.changes.save(entry)
+        return entry.rejections != before
+
+    def restore_entry(self, row_id: int, fields: Fields) -> SemanticEntry:
+        _, query, response, expires_ms, usage, extras, vector, notes, rejections = fields
+        contents = self._restored_contents(expires_ms, usage, extras)
+        entry = self._entry(row_id, query, response, contents, notes, rejections)
+        self.store.add(entry)
+        self._unindexed.append((entry, vector))
+        if len(self._unindexed) >= _RESTORE_BATCH:
+            self.finish_restoring()
+        return entry
+
+    def finish_restoring(self) -> None:
+        if self._unindexed:
+            entries, vectors = zip(*self._unindexed, strict=True)
+            slots = self.shelf.index.restore(entries, vectors, [entry.extras.scope for entry in entries])
+            for entry, slot in zip(entries, slots, strict=True):
+                entry.slot = slot
+            self._unindexed.clear()
+            self._restless.add(self)
+
+    def _find(self, question: Question, threshold: float, now: int) -> Match | None:
+        index = self.shelf.index
+        probe = index.probe(question.vector)
+        if question.text:
+            # The very text goes first: among templated questions it may not be nearest by enough to be found.
+            for entry in self._few_with_text(question):
+                similarity = 1.0 if question.embedder else index.similarity(entry.slot, probe)
+                if similarity >= threshold and entry.expires_ms > now:
+                    return Match(entry, similarity)
+        # Without a text, only a rejection can turn the nearest entry down, so the others are seldom needed.
+        for count in (limits.GUARD_CANDIDATES,) if question.text else (1, limits.GUARD_CANDIDATES):
+            candidates = self._nearest(probe, question.scope, threshold, count, now)
+            for similarity, entry in candidates:
+                if self._verdict(question, entry, similarity) == HIT:
+                    return Match(entry, similarity)
+            if not candidates:
+                return None
+        if any(self._guards(question, entry) and not entry.rejections for _, entry in candidates):
+            self.counts["guard_refusals"] += 1
+        return None
+
+    def _nearest(
+        self, probe: Probe, scope: bytes, threshold: float, count: int, now: int
+    ) -> list[tuple[float, SemanticEntry]]:
+        while True:
+            found = self.shelf.index.nearest(probe, scope, threshold, count)
+            expired = [entry for _, entry in found if entry.expires_ms <= now]
+            if not expired:
+                return found
+            for entry in expired:
+                self.store.remove(entry)
+            self.store.expire(now, 200)
+
+    def _verdict(self, question: Question, entry: SemanticEntry, similarity: float) -> str:
+        if question.text and question.text == entry.query:
+            return HIT
+        if entry.rejections and similarity <= entry.rejections[0]:
+            return "rejected"
+        if not self._guards(question, entry):
+            return HIT
+        asked, stored = question.text.decode(errors="backslashreplace"), entry.query.decode(errors="backslashreplace")
+        return self._guard.refusal(asked, question.notes, stored, entry.notes, similarity, question.embedder) or HIT
+
+    def _guards(self, question: Question, entry: SemanticEntry) -> bool:
+        return bool(question.text and entry.query and self.config["guard"])
+
+    def _few_with_text(self, question: Question) -> list[SemanticEntry]:
+        same = self.shelf.with_text(question.text, question.scope)
+        return sorted(same, key=lambda entry: -entry.row_id) if len(same) <= _FEW else []
+
+    def _same_question(self, question: Question, probe: Probe, now: int) -> SemanticEntry | None:
+        index, candidates = self.shelf.index, list(self._few_with_text(question))
+        if len(self.shelf.with_text(question.text, question.scope)) > _FEW:
+            least = _SAME_QUESTION_COSINE if self.config["metric"] == "cosine" else -np.inf
+            nearest = self._nearest(probe, question.scope, least, _FEW, now)
+            candidates = [entry for _, entry in nearest if entry.query == question.text]
+        return next((entry for entry in candidates if index.cosine(entry.slot, probe) >= _SAME_QUESTION_COSINE), None)
+
+    def _entry(
+        self, row_id: int, query: bytes, response: bytes, contents: Contents, notes: bytes, rejections: Any
+    ) -> SemanticEntry:
+        model, saving, expires_ms, extras = contents
+        account = self.shelf.account(model, not extras.unpriced)
+        entry = SemanticEntry(row_id, row_id >> SLOT_BITS, response, account, saving, expires_ms, extras)
+        entry.query, entry.notes, entry.rejections = query, notes, rejections
+        return entry
+
+    def _new_shelf(self) -> SemanticShelf:
+        return SemanticShelf(self, VectorIndex(self.config["dims"], self.config["metric"], self._background))

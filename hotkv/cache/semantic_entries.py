@@ -1,0 +1,71 @@
+"""Entries of the semantic cache, and the shelf that indexes them."""
+
+from typing import Any
+
+from hotkv.cache.entries import Entry, Shelf
+from hotkv.cache.index import VectorIndex
+from hotkv.cache.namespace import Namespace
+from hotkv.rows import Fields
+
+_TEXT_INDEX_BYTES = 200
+
+
+class SemanticEntry(Entry):
+    """Its key is its id."""
+
+    __slots__ = ("notes", "query", "rejections", "slot")
+    query: bytes
+    notes: bytes
+    slot: int
+    rejections: tuple[float, tuple[int, ...]] | None
+    """The similarity up to which it answers nothing, and digests of the queries that were rejected."""
+
+    @property
+    def question(self) -> bytes:
+        return self.query
+
+    @property
+    def index(self) -> "VectorIndex[SemanticEntry]":
+        shelf: SemanticShelf = self.account.shelf  # type: ignore[assignment]
+        return shelf.index
+
+    def size(self) -> int:
+        return super().size() + len(self.notes) + self.index.bytes_per_entry + _TEXT_INDEX_BYTES
+
+    def fields(self) -> Fields:
+        return *super().fields(), self.index.dump(self.slot), self.notes, self.rejections
+
+    def discard(self) -> None:
+        super().discard()
+        self.query = self.notes = b""
+
+
+class SemanticShelf(Shelf):
+    __slots__ = ("_by_text", "index")
+
+    def __init__(self, namespace: Namespace[Any], index: VectorIndex[SemanticEntry]) -> None:
+        super().__init__(namespace)
+        self.index = index
+        # Nearly every text has one entry, which then needs no set around it.
+        self._by_text: dict[tuple[bytes, bytes], SemanticEntry | set[SemanticEntry]] = {}
+
+    def with_text(self, query: bytes, scope: bytes) -> set[SemanticEntry]:
+        found = self._by_text.get((scope, query), set())
+        return found if isinstance(found, set) else {found}
+
+    def link(self, entry: Entry) -> None:
+        assert isinstance(entry, SemanticEntry)
+        super().link(entry)
+        text = entry.extras.scope, entry.query
+        if self._by_text.setdefault(text, entry) is not entry:
+            same = self._by_text[text] = self.with_text(entry.query, entry.extras.scope)
+            same.add(entry)
+
+    def unlink(self, entry: Entry) -> None:
+        assert isinstance(entry, SemanticEntry)
+        super().unlink(entry)
+        self.index.remove(entry.slot)
+        same = self.with_text(entry.query, entry.extras.scope)
+        same.remove(entry)
+        if not same:
+            del self._by_text[entry.extras.scope, entry.query]

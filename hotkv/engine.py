@@ -1,0 +1,106 @@
+"""The keyspace, the caches and the ledger, with the time passed in. The server, replay and tests each build one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from hotkv.cache.caches import Caches
+from hotkv.cache.index import Background
+from hotkv.errors import HotKVError
+from hotkv.expiry import NEVER
+from hotkv.keyspace import Keyspace
+from hotkv.ledger.books import Ledger
+from hotkv.rows import Changes, Fields, Kind, Memory
+
+_ITEMS_PER_TICK = 500
+# More ids than can be handed out between two saves of the progress row, so that none repeats after a crash.
+_IDS_SKIPPED_AT_START = 1 << 26
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far the id sequence and the steady clock had come."""
+
+    kind: ClassVar[Kind] = Kind.PROGRESS
+    row_id: int
+    sequence: int
+    steady_ms: int
+
+    def fields(self) -> Fields:
+        return self.sequence, self.steady_ms
+
+
+class Engine:
+    """Whoever builds one calls `tick` often, and takes or clears `changes.rows` and `ledger.history.changed`."""
+
+    def __init__(self, now: int, maxmemory: int = NEVER, background: Background | None = None) -> None:
+        self.changes = Changes()
+        self.memory = Memory(maxmemory)
+        self.ledger = Ledger(self.changes, self.memory)
+        self.caches = Caches(self.ledger, self.changes, self.memory, background)
+        self.keyspace = Keyspace(self.changes, self.memory)
+        self.ledger.receipts.steady_ms = now
+
+    @property
+    def steady_ms(self) -> int:
+        """Starts at the wall time of the first start, and moves only as time passes in a running server."""
+        return self.ledger.receipts.steady_ms
+
+    def tick(self, now: int, elapsed_ms: int) -> bool:
+        """Does a millisecond or two of expiry and upkeep. True while more is due."""
+        self.ledger.receipts.steady_ms += elapsed_ms
+        return (
+            self.ledger.tick(now, _ITEMS_PER_TICK)
+            | self.caches.tick(now, elapsed_ms, _ITEMS_PER_TICK)
+            | self.keyspace.tick(now, _ITEMS_PER_TICK)
+        )
+
+    def make_room(self, size: int, now: int) -> None:
+        """Evicts cache entries, and after them plain keys that have a TTL."""
+        memory = self.memory
+        if memory.kept + size <= memory.limit:
+            while memory.used + size > memory.limit and (self.caches.store.evict(now) or self.keyspace.evict(now)):
+                pass
+        if memory.used + size > memory.limit:
+            raise HotKVError("command not allowed when used memory > 'maxmemory'.", "OOM")
+
+    def save_progress(self, shard: int = 0) -> None:
+        self.changes.save(Progress(-1 - shard, self.changes.sequence, self.steady_ms))
+
+    def finish(self, now: int) -> None:
+        """Marks everything that is still only in counters as changed, for the last batch."""
+        self.caches.store.post_hits(now)
+        self.caches.store.save_hit_counts(NEVER)
+
+    def restore(self, rows: Iterable[tuple[int, int, Fields]], now: int) -> None:
+        """Takes (id, kind, fields) in the order of their ids."""
+        ledger, caches = self.ledger, self.caches
+        progress: list[Progress] = []
+        holds: list[tuple[int, Fields]] = []
+
+        def restore_progress(row_id: int, fields: Fields) -> None:
+            progress.append(Progress(row_id, *fields))
+            self.changes.sequence = max(each.sequence for each in progress) + _IDS_SKIPPED_AT_START
+            ledger.receipts.steady_ms = min(each.steady_ms for each in progress)
+
+        restorers: dict[int, Callable[[int, Fields], None]] = {
+            Kind.PROGRESS: restore_progress,
+            Kind.PRICE: ledger.prices.restore,
+            Kind.BUDGET: partial(ledger.budgets.restore, now=now),
+            Kind.HOLD: lambda row_id, fields: holds.append((row_id, fields)),
+            Kind.RECEIPT: ledger.receipts.restore,
+            Kind.BUCKET: ledger.buckets.restore,
+            Kind.EXACT_NAMESPACE: partial(caches.restore_namespace, Kind.EXACT_NAMESPACE),
+            Kind.SEMANTIC_NAMESPACE: partial(caches.restore_namespace, Kind.SEMANTIC_NAMESPACE),
+            Kind.ENTRY: caches.restore_entry,
+            Kind.ENTRY_HITS: caches.restore_hits,
+            Kind.KEY: partial(self.keyspace.restore, Kind.KEY),
+            Kind.HASH_FIELD: partial(self.keyspace.restore, Kind.HASH_FIELD),
+        }
+        for row_id, kind, fields in rows:
+            restorers[kind](row_id, fields)
+        ledger.budgets.finish_restoring()
+        for row_id, fields in holds:
+            ledger.spending.restore(row_id, fields)
+        caches.finish_restoring()
