@@ -1,0 +1,84 @@
+"""The history table: cells as plain columns, and their merging into days."""
+
+import codecs
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hotkv.ledger.history import CALLS_PER_CELL, Cell, Group, Source, Totals
+from hotkv.ledger.money import USD
+from hotkv.providers.tokens import Tokens
+from hotkv.rows import SLOT_MASK
+
+HOUR_S = 3600
+DAY_S = 86_400
+HOURLY_DAYS = 90
+
+LABELS = ("source", "name", "model", "route", "prefix")
+SUMS = (
+    "requests",
+    "errors",
+    "unpriced_requests",
+    "dollars",
+    "picodollars",
+    "provider_dollars",
+    "provider_picodollars",
+    *(f"{kind}_tokens" for kind in Tokens._fields),
+)
+COLUMNS = ("id", "slot", "start_s", "span_s", *LABELS, *SUMS, "latencies")
+
+Record = Sequence[Any]
+
+
+def to_text(label: bytes) -> str:
+    """Reversible, and the same as the label wherever that is ordinary text."""
+    return label.replace(b"\\", b"\\\\").replace(b"\0", b"\\x00").decode(errors="backslashreplace")
+
+
+def from_text(text: str) -> bytes:
+    label: bytes = codecs.escape_decode(text.encode())[0]  # type: ignore[assignment,unused-ignore]
+    return label
+
+
+def to_record(cell: Cell, span_s: int = HOUR_S) -> Record:
+    totals, (hour_ms, *labels) = cell.totals, cell.group
+    return (
+        cell.row_id,
+        cell.row_id & SLOT_MASK,
+        hour_ms // 1000,
+        span_s,
+        cell.source.value,
+        *map(to_text, (cell.name, *labels)),
+        totals.requests,
+        totals.errors,
+        totals.unpriced,
+        *divmod(totals.cost, USD),
+        *divmod(totals.provider_saving, USD),
+        *totals.tokens,
+        " ".join([f"{index} {calls}" for index, calls in cell.latencies.items()]) or None,
+    )
+
+
+def to_totals(sums: Sequence[int]) -> Totals:
+    requests, errors, unpriced, dollars, picodollars, provider_dollars, provider_picodollars, *tokens = sums
+    return Totals(
+        requests, errors, unpriced, dollars * USD + picodollars, provider_dollars * USD + provider_picodollars, *tokens
+    )
+
+
+def merge_into_days(records: Iterable[Record]) -> list[Record]:
+    """Each merged cell keeps the id of its first hour."""
+    days: list[Cell] = []
+    latest: dict[tuple[object, ...], Cell] = {}
+    for row_id, _, start_s, _, source, name, model, route, prefix, *sums, latencies in records:
+        group = Group((start_s - start_s % DAY_S) * 1000, from_text(model), from_text(route), from_text(prefix))
+        day = latest.get((source, name, group))
+        if day is None or day.totals.requests >= 4 * CALLS_PER_CELL:
+            day = latest[source, name, group] = Cell(
+                row_id, Source(source), from_text(name), group, latencies=Counter()
+            )
+            days.append(day)
+        day.totals.add(to_totals(sums))
+        numbers = list(map(int, (latencies or "").split()))
+        day.latencies.update(dict(zip(numbers[::2], numbers[1::2], strict=True)))
+    return [to_record(day, DAY_S) for day in days]
