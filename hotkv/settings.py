@@ -22,10 +22,10 @@ class EmbedderSettings(BaseModel):
     revision: str | None = None
     url: str | None = None
     api_key: SecretStr | None = None
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
     prefix: str = ""
     pooling: Literal["mean", "cls"] = "mean"
-    max_tokens: int | None = Field(None, gt=0)
+    max_tokens: int | None = Field(default=None, gt=0)
 
 
 class UserSettings(BaseModel):
@@ -40,14 +40,14 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="HOTKV_", env_ignore_empty=True, extra="forbid", frozen=True)
 
     bind: str = "127.0.0.1"
-    port: int = Field(6379, ge=0, le=65535)
-    http_port: int | None = Field(None, ge=0, le=65535)
+    port: int = Field(default=6379, ge=0, le=65535)
+    http_port: int | None = Field(default=None, ge=0, le=65535)
     dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("hotkv", appauthor=False))
     memory: bool = False
     durability: Literal["default", "always"] = "default"
-    maxmemory: ByteSize | None = Field(None, ge=limits.MIB)
-    slowlog_us: int = Field(10_000, ge=0)
-    password: SecretStr | None = Field(None, min_length=1)
+    maxmemory: ByteSize | None = Field(default=None, ge=limits.MIB)
+    slowlog_us: int = Field(default=10_000, ge=0)
+    password: SecretStr | None = Field(default=None, min_length=1)
     users: dict[str, UserSettings] = {}
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -69,7 +69,7 @@ class Settings(BaseSettings):
         return self
 
 
-def load_settings(file: Path | None = None, **flags: object) -> Settings:
+def load_settings(file: Path | None = None, **flags: Any) -> Settings:
     """Flags that are None were not given."""
     try:
         values = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}

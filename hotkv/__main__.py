@@ -1,0 +1,3 @@
+from hotkv.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""Arguments and replies that PCACHE and SCACHE share."""
+
+from typing import Annotated, Any, NamedTuple
+
+from hotkv.cache.namespace import Namespace
+from hotkv.errors import InvalidArgumentError
+from hotkv.expiry import NEVER
+from hotkv.handlers.arguments import Label, Options, Seconds, one_of, whole
+from hotkv.handlers.replies import OK, Record, Reply
+from hotkv.ledger.money import format_usd
+from hotkv.providers.tokens import Tokens
+
+
+class Expiry(NamedTuple):
+    ttl: int | None = None
+    pxat: int | None = None
+
+    def at_ms(self, now: int) -> int | None:
+        """None leaves it to the namespace."""
+        if self.ttl is None:
+            return self.pxat
+        return now + self.ttl * 1000 if self.ttl else NEVER
+
+
+def _expiry(*, ttl: Seconds | None = None, pxat: Annotated[int, whole(2**63 - 1)] | None = None) -> Expiry:
+    if ttl is not None and pxat is not None:
+        raise InvalidArgumentError("give TTL or PXAT, not both")
+    return Expiry(ttl, pxat and min(pxat, NEVER))
+
+
+ExpiryOptions = Annotated[Expiry, Options(_expiry)]
+LabelKind = Annotated[str, one_of("TAG", "SCOPE", "MODEL")]
+ConfigAction = Annotated[str, one_of("GET", "SET")]
+Tags = tuple[Label, ...]
+DEFAULT_EXPIRY = Expiry()
+
+
+def configure(namespace: Namespace[Any], now: int, **settings: object) -> Reply:
+    """Settings that are None were not given."""
+    changed = {name: value for name, value in settings.items() if value is not None}
+    if not changed:
+        raise InvalidArgumentError(f"CONFIG SET takes one of {', '.join(settings).upper()} and its value")
+    namespace.configure(changed, now)
+    return OK
+
+
+def check_no_settings(*settings: object) -> None:
+    if settings.count(None) < len(settings):
+        raise InvalidArgumentError("CONFIG GET takes no options")
+
+
+def savings(namespace: Namespace[Any]) -> Record:
+    saved, tokens = namespace.saved, Tokens(*namespace.saved.tokens)
+    return {
+        "usage_saved_requests": saved.requests,
+        "usage_saved_input_tokens": tokens.input,
+        "usage_saved_output_tokens": tokens.output,
+        "usage_saved_cache_read_tokens": tokens.cache_read,
+        "usage_saved_cache_write_tokens": tokens.cache_write_5m + tokens.cache_write_1h,
+        "usage_saved_cost_usd": format_usd(saved.cost),
+        "usage_unpriced_requests": saved.unpriced,
+        "hits_without_usage": namespace.counts["hits_without_usage"],
+    }

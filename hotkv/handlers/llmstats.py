@@ -1,0 +1,260 @@
+"""LLMSTATS: usage, prices and reports."""
+
+from typing import Annotated, Any
+
+from hotkv.errors import InvalidArgumentError
+from hotkv.handlers.arguments import (
+    CallId,
+    Charge,
+    Label,
+    Millionths,
+    Milliseconds,
+    Name,
+    Pattern,
+    ShortText,
+    Switch,
+    TokenCount,
+    UnixSeconds,
+    one_of,
+)
+from hotkv.handlers.command import Effect, Role, command
+from hotkv.handlers.replies import OK, Record, Reply, decimal
+from hotkv.handlers.session import Session
+from hotkv.handlers.usage import PLAIN_CALL, CallOptions, UsageOptions, required
+from hotkv.ledger.breakeven import Tier, breakeven
+from hotkv.ledger.buckets import Call
+from hotkv.ledger.money import MICRO, divide, format_millionths, format_usd
+from hotkv.ledger.prices import Bill, Listing, Usage, unpriced_error
+from hotkv.ledger.rates import Rates
+from hotkv.ledger.receipts import Action, digest
+from hotkv.providers.tokens import Tokens
+from hotkv.storage.report import DIMENSIONS, Line, Query
+
+_CLOCK_SKEW_MS = 86_400_000
+
+Dimensions = tuple[Annotated[str, one_of(*DIMENSIONS)], ...]
+
+
+@command("LLMSTATS.BUCKET", Effect.DURABLE, grows=True)
+def open_bucket(s: Session, bucket: Name) -> Reply:
+    """Creates a stats bucket, unless it exists."""
+    s.engine.ledger.buckets.open(bucket, s.user.name)
+    return OK
+
+
+@command("LLMSTATS.RECORD", Effect.DURABLE, grows=True)
+def record(
+    s: Session,
+    bucket: Name,
+    input_: TokenCount,
+    output: TokenCount,
+    cache_read: TokenCount,
+    usd: Charge,
+    latency_ms: Milliseconds,
+    *,
+    error: Switch = 0,
+    model: ShortText | None = None,
+    cachewrite5m: TokenCount = 0,
+    cachewrite1h: TokenCount = 0,
+    id_: CallId | None = None,
+    route: Label = b"",
+    prefix: Label = b"",
+) -> Reply:
+    """Records one model call from its token counts."""
+    tokens = Tokens(input_, output, cache_read, cachewrite5m, cachewrite1h)
+    usage = Usage("", tokens, extra=usd) if model is None else Usage(model, tokens)
+    bill = Bill("", tokens, usd) if model is None else s.engine.ledger.prices.bill(usage, s.now)
+    retry = None if id_ is None else (Action.RECORD, id_, digest(0, 0, usage))
+    s.engine.ledger.buckets.record(
+        bucket, bill, Call(latency_ms, bool(error), route, prefix), s.user.name, s.now, retry
+    )
+    return OK
+
+
+@command("LLMSTATS.INGEST", Effect.DURABLE, grows=True)
+def ingest(
+    s: Session,
+    bucket: Name,
+    *,
+    usage: UsageOptions = None,
+    call: CallOptions = PLAIN_CALL,
+    id_: CallId | None = None,
+    at: UnixSeconds | None = None,
+) -> Reply:
+    """Records one model call from its usage, and returns its cost."""
+    usage, at_ms = required(usage), s.now if at is None else at * 1000
+    if at_ms > s.now + _CLOCK_SKEW_MS:
+        raise InvalidArgumentError("AT lies in the future: it is in Unix seconds")
+    bill = s.engine.ledger.prices.bill(usage, at_ms)
+    retry = None if id_ is None else (Action.INGEST, id_, digest(0, 0, usage))
+    cost = s.engine.ledger.buckets.record(bucket, bill, call, s.user.name, s.now, retry, at_ms)
+    return None if cost is None else format_usd(cost)
+
+
+@command("LLMSTATS.GET")
+def get(s: Session, bucket: Name) -> Reply:
+    """Returns a bucket's totals."""
+    found = s.engine.ledger.buckets.by_name[bucket]
+    totals, tokens = found.totals, Tokens(*found.totals.tokens)
+    requests_1m, tokens_1m, cost_1m = found.last_minute(s.now)
+    return {
+        "requests": totals.requests,
+        "errors": totals.errors,
+        "input_tokens": tokens.input,
+        "output_tokens": tokens.output,
+        "cached_tokens": tokens.cache_read,
+        "cost_usd": format_usd(totals.cost),
+        "avg_latency_ms": format_millionths(divide(found.latency_us * 1000, found.timed_requests or 1)),
+        "requests_1m": requests_1m,
+        "tokens_1m": tokens_1m,
+        "cost_usd_1m": format_usd(cost_1m),
+        "cache_write_5m_tokens": tokens.cache_write_5m,
+        "cache_write_1h_tokens": tokens.cache_write_1h,
+        "unpriced_requests": totals.unpriced,
+    }
+
+
+@command("LLMSTATS.RESET", Effect.DURABLE, Role.ADMIN)
+def reset(s: Session, bucket: Name) -> Reply:
+    """Restarts a bucket's totals, and keeps its history."""
+    return s.engine.ledger.buckets.reset(bucket)
+
+
+@command("LLMSTATS.DROP", Effect.DURABLE, Role.ADMIN)
+def drop(s: Session, bucket: Name) -> Reply:
+    """Deletes a bucket and its history."""
+    return s.engine.ledger.buckets.drop(bucket)
+
+
+@command("LLMSTATS.LIST")
+def list_(s: Session) -> Reply:
+    """Lists the stats buckets."""
+    return sorted(s.user.visible(s.engine.ledger.buckets.by_name))
+
+
+@command("LLMSTATS.PRICE SET", Effect.DURABLE, Role.ADMIN)
+def price_set(
+    s: Session,
+    model: ShortText,
+    *,
+    input_: Millionths,
+    output: Millionths,
+    cacheread: Millionths | None = None,
+    cachewrite5m: Millionths | None = None,
+    cachewrite1h: Millionths | None = None,
+) -> Reply:
+    """Sets a model's price, in dollars per million tokens."""
+    read = divide(input_, 10) if cacheread is None else cacheread
+    write_5m = divide(input_ * 5, 4) if cachewrite5m is None else cachewrite5m
+    write_1h = input_ * 2 if cachewrite1h is None else cachewrite1h
+    s.engine.ledger.prices.set(model, Rates(input_, output, read, write_5m, write_1h))
+    return OK
+
+
+@command("LLMSTATS.PRICE GET")
+def price_get(s: Session, model: ShortText) -> Reply:
+    """Returns a model's price."""
+    return _price_record(s.engine.ledger.prices.find(model, s.now))
+
+
+@command("LLMSTATS.PRICE LIST")
+def price_list(s: Session, *, match: Pattern | None = None) -> Reply:
+    """Lists the built-in and custom prices."""
+    listings = s.engine.ledger.prices.listings(s.now)
+    return [_price_record(listing) for listing in listings if not match or match(listing.model.encode())]
+
+
+@command("LLMSTATS.PRICE DEL", Effect.DURABLE, Role.ADMIN)
+def price_delete(s: Session, model: ShortText) -> Reply:
+    """Deletes a model's custom price."""
+    return s.engine.ledger.prices.delete(model)
+
+
+@command("LLMSTATS.COST")
+def cost(s: Session, *, usage: UsageOptions = None) -> Reply:
+    """Returns what a call costs, and records nothing."""
+    usage = required(usage)
+    bill = s.engine.ledger.prices.bill(usage, s.now)
+    if not bill.priced:
+        raise unpriced_error(usage.model)
+    return format_usd(bill.cost)
+
+
+def _lines(s: Session, match: Any = None, since: int = 0, until: int = 1 << 40, by: tuple[str, ...] = ()) -> list[Line]:
+    if len(set(by)) < len(by):
+        raise InvalidArgumentError("BY names a group twice")
+    query = Query(by, since, until, s.user.filter(match))
+    key = "report", by, since, until, match and match.__self__
+    return s.need(key, lambda: s.store.report(query, s.now))
+
+
+@command("LLMSTATS.REPORT", prepare=_lines)
+def report(
+    s: Session,
+    *,
+    match: Pattern | None = None,
+    since: UnixSeconds = 0,
+    until: UnixSeconds = 1 << 40,
+    by: Dimensions = (),
+) -> Reply:
+    """Sums spending and savings over the history."""
+    return [_report_record(line) for line in _lines(s, match, since, until, by)]
+
+
+@command("LLMSTATS.BREAKEVEN")
+def break_even(
+    s: Session,
+    model: ShortText,
+    prefix_tokens: TokenCount,
+    requests: TokenCount,
+    *,
+    tier: Annotated[Tier, one_of("5m", "1h")] = "5m",
+) -> Reply:
+    """Tells what the provider's prompt cache saves on a shared prefix."""
+    price = s.engine.ledger.prices.find(model, s.now).price
+    if price is None:
+        raise unpriced_error(model)
+    result = breakeven(model, price, prefix_tokens, requests, tier)
+    saved = result.no_cache - result.with_cache
+    return {
+        "no_cache_usd": format_usd(result.no_cache),
+        "with_cache_usd": format_usd(result.with_cache),
+        "savings_usd": format_usd(saved),
+        "savings_pct": format_millionths(divide(saved * 100 * MICRO, result.no_cache or 1)),
+        "break_even_requests": result.break_even_requests,
+        "cacheable": result.cacheable,
+    }
+
+
+def _price_record(listing: Listing) -> Record:
+    price = listing.price
+    rates = price.rates if price else Rates(0, 0, 0, 0, 0)
+    return {
+        "model": listing.model,
+        "source": "unpriced" if price is None else "custom" if listing.custom else "default",
+        "priced": price is not None,
+        "retired": price is not None and price.retired,
+        **{f"{kind}_usd_per_mtok": format_millionths(rate) for kind, rate in zip(Rates._fields, rates, strict=True)},
+    }
+
+
+def _report_record(line: Line) -> Record:
+    spent = line.spent
+    (uncached_p50, uncached_p95), (cached_p50, cached_p95) = line.percentiles_ms(0.5, 0.95)
+    return {
+        **line.group,
+        "requests": spent.requests,
+        "spent_usd": format_usd(spent.cost),
+        "saved_exact_usd": format_usd(line.exact.cost),
+        "saved_semantic_usd": format_usd(line.semantic.cost),
+        "saved_provider_usd": format_usd(spent.provider_saving),
+        "unpriced_requests": spent.unpriced,
+        **{f"{kind}_tokens": count for kind, count in zip(Tokens._fields, spent.tokens, strict=True)},
+        "uncached_p50_ms": decimal(uncached_p50),
+        "uncached_p95_ms": decimal(uncached_p95),
+        "cached_p50_ms": decimal(cached_p50),
+        "cached_p95_ms": decimal(cached_p95),
+        "errors": spent.errors,
+        "exact_hits": line.exact.requests,
+        "semantic_hits": line.semantic.requests,
+    }

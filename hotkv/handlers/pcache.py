@@ -1,0 +1,142 @@
+"""PCACHE: the exact cache."""
+
+import asyncio
+from typing import Annotated
+
+from hotkv import limits
+from hotkv.cache.exact import ExactNamespace
+from hotkv.cache.namespace import Answer
+from hotkv.handlers import caches
+from hotkv.handlers.arguments import Charge, Count, Label, Name, Seconds, whole
+from hotkv.handlers.caches import DEFAULT_EXPIRY, ConfigAction, ExpiryOptions, LabelKind, Tags
+from hotkv.handlers.command import Effect, command
+from hotkv.handlers.replies import OK, Reply, decimal
+from hotkv.handlers.session import Session, Wait
+from hotkv.handlers.usage import UsageOptions
+from hotkv.ledger.money import format_usd
+
+
+@command("PCACHE.CREATE", Effect.DURABLE, grows=True)
+def create(
+    s: Session, ns: Name, *, max_entries: Count = 0, ttl: Seconds = 0, cost_per_hit: Charge = 0, normalize: bool = False
+) -> Reply:
+    """Creates an exact-match namespace."""
+    s.engine.caches.create_exact(
+        ns, s.user.name, max_entries=max_entries, ttl=ttl, cost_per_hit=cost_per_hit, normalize=normalize
+    )
+    return OK
+
+
+@command("PCACHE.SET", Effect.DEFERRED, grows=True)
+def set_(
+    s: Session,
+    ns: Name,
+    prompt: bytes,
+    response: bytes,
+    *,
+    expiry: ExpiryOptions = DEFAULT_EXPIRY,
+    meta: bytes = b"",
+    usage: UsageOptions = None,
+    scope: Label = b"",
+    tag: Tags = (),
+    confirm: bool = False,
+) -> Reply:
+    """Stores the response to a prompt."""
+    answer = Answer(response, usage, expiry.at_ms(s.now), scope, tag, meta)
+    entry = s.engine.caches.exact[ns].set(prompt, answer, s.now, s.id)
+    return entry is not None if confirm else OK
+
+
+@command("PCACHE.GET", fast=True)
+def get(
+    s: Session, ns: Name, prompt: bytes, *, scope: Label = b"", lease: Annotated[int, whole(limits.LEASE_MS, 1)] = 0
+) -> Reply:
+    """Returns the response to a prompt. With LEASE, concurrent misses wait for the first one's answer."""
+    namespace = s.engine.caches.exact[ns]
+    if lease:
+        _take_or_await_lease(s, namespace, prompt, scope, lease)
+    entry = namespace.get(prompt, scope, s.now)
+    return None if entry is None else entry.response
+
+
+@command("PCACHE.GETEX", fast=True)
+def get_extended(s: Session, ns: Name, prompt: bytes, *, scope: Label = b"") -> Reply:
+    """Returns the response to a prompt, with its meta text and hit count."""
+    entry = s.engine.caches.exact[ns].get(prompt, scope, s.now)
+    return None if entry is None else [entry.response, entry.extras.meta, entry.hits]
+
+
+@command("PCACHE.DEL", Effect.DURABLE)
+def delete(s: Session, ns: Name, prompt: bytes, *, scope: Label = b"") -> Reply:
+    """Deletes a prompt's entry and ends its lease."""
+    return s.engine.caches.exact[ns].delete(prompt, scope, s.now)
+
+
+@command("PCACHE.INVALIDATE", Effect.DURABLE)
+def invalidate(s: Session, ns: Name, by: LabelKind, value: Label) -> Reply:
+    """Deletes every entry of a tag, scope or model."""
+    return s.engine.caches.exact[ns].invalidate((by, value), s.now)
+
+
+@command("PCACHE.FLUSH", Effect.DURABLE)
+def flush(s: Session, ns: Name) -> Reply:
+    """Deletes every entry of a namespace."""
+    return s.engine.caches.exact[ns].flush(s.now)
+
+
+@command("PCACHE.CONFIG", Effect.DURABLE, reads_if=(2, b"GET"))
+def config(
+    s: Session,
+    ns: Name,
+    action: ConfigAction,
+    *,
+    max_entries: Count | None = None,
+    ttl: Seconds | None = None,
+    cost_per_hit: Charge | None = None,
+) -> Reply:
+    """Shows or changes a namespace's settings."""
+    namespace = s.engine.caches.exact[ns]
+    if action == "SET":
+        return caches.configure(namespace, s.now, max_entries=max_entries, ttl=ttl, cost_per_hit=cost_per_hit)
+    caches.check_no_settings(max_entries, ttl, cost_per_hit)
+    return namespace.config | {"cost_per_hit": format_usd(namespace.config["cost_per_hit"])}
+
+
+@command("PCACHE.DROP", Effect.DURABLE)
+def drop(s: Session, ns: Name) -> Reply:
+    """Deletes a namespace and its entries."""
+    return s.engine.caches.drop(s.engine.caches.exact, ns, s.now)
+
+
+@command("PCACHE.LIST")
+def list_(s: Session) -> Reply:
+    """Lists the exact-match namespaces."""
+    return sorted(s.user.visible(s.engine.caches.exact))
+
+
+@command("PCACHE.STATS")
+def stats(s: Session, ns: Name) -> Reply:
+    """Returns a namespace's counters and savings."""
+    namespace = s.engine.caches.exact[ns]
+    namespace.catch_up(s.now)
+    return {
+        "entries": len(namespace.shelf.entries),
+        "hits": namespace.counts["hits"],
+        "misses": namespace.counts["misses"],
+        "evictions": namespace.counts["evictions"],
+        "memory_bytes": namespace.shelf.bytes,
+        "hit_rate": decimal(namespace.hit_rate),
+        "p50_ns": namespace.latency_ns(0.5),
+        "p95_ns": namespace.latency_ns(0.95),
+        "p99_ns": namespace.latency_ns(0.99),
+        "cost_saved_usd": format_usd(namespace.counts["hits"] * namespace.config["cost_per_hit"]),
+        **caches.savings(namespace),
+    }
+
+
+def _take_or_await_lease(s: Session, namespace: ExactNamespace, prompt: bytes, scope: bytes, lease_ms: int) -> None:
+    running = namespace.lease(prompt, scope, lease_ms, s.id, s.user.name, s.now)
+    if running and not s.executing:
+        over = asyncio.get_running_loop().create_future()
+        running.waiters.append(lambda: over.set_result(None))
+        raise Wait(over)

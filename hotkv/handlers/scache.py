@@ -1,0 +1,268 @@
+"""SCACHE: the semantic cache."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+from hotkv import limits
+from hotkv.cache.namespace import Answer
+from hotkv.cache.semantic import Question, SemanticNamespace
+from hotkv.errors import InvalidArgumentError
+from hotkv.handlers import caches
+from hotkv.handlers.arguments import (
+    Arg,
+    Count,
+    Fraction,
+    Label,
+    Name,
+    Seconds,
+    ShortText,
+    Vector,
+    at_most,
+    one_of,
+    whole,
+)
+from hotkv.handlers.caches import DEFAULT_EXPIRY, ConfigAction, ExpiryOptions, LabelKind, Tags
+from hotkv.handlers.command import Effect, command
+from hotkv.handlers.replies import OK, Reply, decimal
+from hotkv.handlers.session import Session
+from hotkv.handlers.usage import UsageOptions
+
+_DEFAULT_EMBEDDER = "default"
+
+
+def _dims_or_text(text: bytes) -> int:
+    """0 stands for TEXT."""
+    if text[:5].upper() == b"TEXT":
+        return 0
+    with suppress(ValueError):
+        if text.isdigit() and 1 <= int(text) <= limits.DIMENSIONS:
+            return int(text)
+    raise ValueError(f"TEXT, or a whole number from 1 to {limits.DIMENSIONS}")
+
+
+Query = Annotated[bytes, Arg(at_most(limits.QUESTION_BYTES), values=("query",))]
+
+
+def _prepare_create(s: Session, ns: bytes, dims: int, embedder: str | None = None, **_: Any) -> None:
+    if not dims:
+        name = s.prepared["embedder of", ns] = embedder or _DEFAULT_EMBEDDER
+        s.embedding.embedder(s, name)
+
+
+def _prepare_text(s: Session, ns: bytes, text: bytes) -> None:
+    """The namespace may be one that the same transaction is about to create."""
+    name = s.prepared.get(("embedder of", ns)) or s.engine.caches.semantic[ns].config["embedder"]
+    if name and text:
+        s.embedding.embed_afresh(s, name, text)
+
+
+def _prepare_set(s: Session, ns: bytes, query: bytes, *_: Any, **__: Any) -> None:
+    _prepare_text(s, ns, query)
+
+
+def _prepare_lookup(s: Session, ns: bytes, *_: Any, text: bytes = b"", **__: Any) -> None:
+    _prepare_text(s, ns, text)
+
+
+def _question(s: Session, namespace: SemanticNamespace, vector: Vector, text: bytes, scope: bytes) -> Question:
+    name = namespace.config["embedder"]
+    if name is None:
+        if vector is None:
+            raise InvalidArgumentError(f"this namespace takes a vector of {namespace.config['dims']} numbers")
+        return Question(vector, text, scope)
+    if vector is not None:
+        raise InvalidArgumentError("a TEXT namespace embeds the query itself, and takes no vector")
+    if not text or text.isspace():
+        raise InvalidArgumentError("a TEXT namespace needs a query that is not empty")
+    embedder = s.embedding.embedder(s, name)
+    namespace.check_embedder(embedder)
+    embedded = s.embedding.embed(s, name, text)
+    return Question(embedded.vector, text, scope, embedded.notes, embedder)
+
+
+@command("SCACHE.CREATE", Effect.DURABLE, grows=True, prepare=_prepare_create)
+def create(
+    s: Session,
+    ns: Name,
+    dims_or_text: Annotated[int, Arg(_dims_or_text)],
+    *,
+    metric: Annotated[str, one_of("cosine", "l2", "ip")] = "cosine",
+    embedder: ShortText | None = None,
+    threshold: Fraction | None = None,
+    ttl: Seconds = 0,
+    max_entries: Count = 0,
+) -> Reply:
+    """Creates a semantic namespace, for the caller's vectors or for TEXT that the server embeds."""
+    if dims_or_text and embedder is not None:
+        raise InvalidArgumentError("EMBEDDER needs a TEXT namespace")
+    if not dims_or_text and metric != "cosine":
+        raise InvalidArgumentError("the METRIC of a TEXT namespace is cosine")
+    name = embedder or _DEFAULT_EMBEDDER
+    s.engine.caches.create_semantic(
+        ns,
+        s.user.name,
+        dims=dims_or_text,
+        metric=metric,
+        embedder=None if dims_or_text else (name, s.embedding.embedder(s, name)),
+        threshold=threshold,
+        max_entries=max_entries,
+        ttl=ttl,
+    )
+    return OK
+
+
+@command("SCACHE.SET", Effect.DEFERRED, grows=True, prepare=_prepare_set)
+def set_(
+    s: Session,
+    ns: Name,
+    query: Query,
+    response: bytes,
+    vector: Vector,
+    *,
+    expiry: ExpiryOptions = DEFAULT_EXPIRY,
+    usage: UsageOptions = None,
+    scope: Label = b"",
+    tag: Tags = (),
+    withid: bool = False,
+) -> Reply:
+    """Stores the response to a query."""
+    namespace = s.engine.caches.semantic[ns]
+    answer = Answer(response, usage, expiry.at_ms(s.now), scope, tag)
+    entry = namespace.set(_question(s, namespace, vector, query, scope), answer, s.now)
+    return (entry.id if entry else None) if withid else OK
+
+
+@command("SCACHE.GET", prepare=_prepare_lookup)
+def get(
+    s: Session,
+    ns: Name,
+    vector: Vector,
+    *,
+    text: Query = b"",
+    threshold: Fraction | None = None,
+    scope: Label = b"",
+    withid: bool = False,
+) -> Reply:
+    """Returns the response to the nearest stored query that means the same, and its similarity."""
+    if vector is None and not text:
+        raise InvalidArgumentError("give a vector, or TEXT and a query that is not empty")
+    namespace = s.engine.caches.semantic.get(ns)
+    match = namespace.get(_question(s, namespace, vector, text, scope), threshold, s.now) if namespace else None
+    if match is None:
+        return None
+    reply = match.entry.response, decimal(match.similarity)
+    return (*reply, match.entry.id) if withid else reply
+
+
+@command("SCACHE.SEARCH", prepare=_prepare_lookup)
+def search(
+    s: Session,
+    ns: Name,
+    vector: Vector,
+    *,
+    text: Query = b"",
+    count: Annotated[int, whole(limits.SEARCH_RESULTS, 1)] = 5,
+    scope: Label = b"",
+) -> Reply:
+    """Lists the nearest entries, and why each would or would not be served."""
+    namespace = s.engine.caches.semantic[ns]
+    return [
+        {"id": entry.id, "query": entry.query, "response": entry.response, "similarity": decimal(score), "verdict": why}
+        for entry, score, why in namespace.search(_question(s, namespace, vector, text, scope), count, s.now)
+    ]
+
+
+@command("SCACHE.REJECT", Effect.DURABLE, prepare=_prepare_lookup)
+def reject(s: Session, ns: Name, id_: Count, vector: Vector, *, text: Query = b"", scope: Label = b"") -> Reply:
+    """Marks a hit as wrong: the entry no longer answers anything so distant, and the saving is taken back."""
+    namespace = s.engine.caches.semantic[ns]
+    return namespace.reject(id_, _question(s, namespace, vector, text, scope), s.now)
+
+
+@command("SCACHE.DEL", Effect.DURABLE)
+def delete(s: Session, ns: Name, id_: Count) -> Reply:
+    """Deletes an entry by its id."""
+    namespace = s.engine.caches.semantic[ns]
+    return namespace.delete_entry(namespace.shelf.entries.get(id_), s.now)
+
+
+@command("SCACHE.INVALIDATE", Effect.DURABLE)
+def invalidate(s: Session, ns: Name, by: LabelKind, value: Label) -> Reply:
+    """Deletes every entry of a tag, scope or model."""
+    return s.engine.caches.semantic[ns].invalidate((by, value), s.now)
+
+
+@command("SCACHE.CONFIG", Effect.DURABLE, reads_if=(2, b"GET"))
+def config(
+    s: Session,
+    ns: Name,
+    action: ConfigAction,
+    *,
+    max_entries: Count | None = None,
+    ttl: Seconds | None = None,
+    threshold: Fraction | None = None,
+    guard: Annotated[str, one_of("on", "off")] | None = None,
+) -> Reply:
+    """Shows or changes a namespace's settings."""
+    namespace = s.engine.caches.semantic[ns]
+    if action == "SET":
+        guards = guard and guard == "on"
+        return caches.configure(namespace, s.now, max_entries=max_entries, ttl=ttl, threshold=threshold, guard=guards)
+    caches.check_no_settings(max_entries, ttl, threshold, guard)
+    settings = namespace.config
+    return {
+        "max_entries": settings["max_entries"],
+        "ttl": settings["ttl"],
+        "threshold": decimal(settings["threshold"]),
+        "guard": "on" if settings["guard"] else "off",
+        "dims": settings["dims"],
+        "metric": settings["metric"],
+        "embedder": settings["embedder"] or "",
+    }
+
+
+@command("SCACHE.THRESHOLD", Effect.DURABLE)
+def set_threshold(s: Session, ns: Name, threshold: Fraction) -> Reply:
+    """Sets the similarity that a hit needs."""
+    return caches.configure(s.engine.caches.semantic[ns], s.now, threshold=threshold)
+
+
+@command("SCACHE.FLUSH", Effect.DURABLE)
+def flush(s: Session, ns: Name) -> Reply:
+    """Deletes every entry of a namespace."""
+    if namespace := s.engine.caches.semantic.get(ns):
+        namespace.flush(s.now)
+    return namespace is not None
+
+
+@command("SCACHE.DROP", Effect.DURABLE)
+def drop(s: Session, ns: Name) -> Reply:
+    """Deletes a namespace and its entries."""
+    return s.engine.caches.drop(s.engine.caches.semantic, ns, s.now)
+
+
+@command("SCACHE.LIST")
+def list_(s: Session) -> Reply:
+    """Lists the semantic namespaces."""
+    return sorted(s.user.visible(s.engine.caches.semantic))
+
+
+@command("SCACHE.STATS")
+def stats(s: Session, ns: Name) -> Reply:
+    """Returns a namespace's counters and savings."""
+    namespace = s.engine.caches.semantic[ns]
+    namespace.catch_up(s.now)
+    counts = namespace.counts
+    return {
+        "entries": len(namespace.shelf.entries),
+        "hits": counts["hits"],
+        "misses": counts["misses"],
+        "hit_rate": decimal(namespace.hit_rate),
+        "p50_us": -(-namespace.latency_ns(0.5) // 1000),
+        **caches.savings(namespace),
+        "evictions": counts["evictions"],
+        "memory_bytes": namespace.shelf.bytes,
+        "guard_refusals": counts["guard_refusals"],
+        "unguarded_hits": counts["unguarded_hits"],
+        "rejected_hits": counts["rejected_hits"],
+    }

@@ -1,0 +1,1 @@
+"""Connections, RESP, the gate, users, and the commands about those."""

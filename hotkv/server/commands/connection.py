@@ -1,0 +1,82 @@
+"""Commands about the caller's own connection."""
+
+from hotkv.errors import HotKVError
+from hotkv.handlers.command import Role, command
+from hotkv.handlers.replies import OK, Reply, status
+from hotkv.server.client import Client
+from hotkv.server.users import NOBODY
+from hotkv.version import __version__
+
+REDIS_VERSION = "7.2.0"
+"""Clients choose features by it."""
+
+_PONG = status("PONG")
+
+
+@command("PING", fast=True)
+def ping(c: Client, message: bytes | None = None) -> Reply:
+    """Returns PONG, or the message."""
+    return _PONG if message is None else message
+
+
+@command("ECHO", fast=True)
+def echo(c: Client, message: bytes) -> Reply:
+    """Returns the message."""
+    return message
+
+
+@command("AUTH", role=Role.ANYONE)
+def auth(c: Client, username_or_password: bytes, password: bytes | None = None) -> Reply:
+    """Authenticates the connection."""
+    if password is None and c.server.users.open:
+        raise HotKVError("AUTH <password> called without any password configured for the default user.")
+    _log_in(c, *((b"default", username_or_password) if password is None else (username_or_password, password)))
+    return OK
+
+
+@command("HELLO", role=Role.ANYONE)
+def hello(c: Client, protover: bytes | None = None, *options: bytes) -> Reply:
+    """Chooses RESP2 or RESP3, and with AUTH username password authenticates the connection."""
+    if protover not in (None, b"2", b"3"):
+        raise HotKVError("unsupported protocol version", "NOPROTO")
+    given: dict[bytes, list[bytes]] = {}
+    words = list(options)
+    while words:
+        keyword = words.pop(0).upper()
+        width = {b"AUTH": 2, b"SETNAME": 1}.get(keyword, len(words) + 1)
+        if width > len(words):
+            raise HotKVError("Syntax error in HELLO option: the options are AUTH username password and SETNAME name")
+        given[keyword], words = words[:width], words[width:]
+    if b"AUTH" in given:
+        _log_in(c, *given[b"AUTH"])
+    if c.user is NOBODY:
+        raise HotKVError("HELLO must be called with the client already authenticated, or with AUTH", "NOAUTH")
+    if b"SETNAME" in given:
+        c.name = given[b"SETNAME"][0]
+    if protover:
+        c.resp3 = protover == b"3"
+    return {
+        "server": "hotkv",
+        "version": REDIS_VERSION,
+        "proto": 3 if c.resp3 else 2,
+        "id": c.id,
+        "mode": "standalone",
+        "role": "master",
+        "modules": [],
+        "hotkv_version": __version__,
+    }
+
+
+@command("QUIT", role=Role.ANYONE, queued=False)
+def quit_(c: Client, *ignored: bytes) -> Reply:
+    """Closes the connection."""
+    c.closing = c.interrupted = True
+    return OK
+
+
+def _log_in(c: Client, name: bytes, password: bytes) -> None:
+    user = c.server.users.authenticate(name, password)
+    if user is None:
+        raise HotKVError("invalid username-password pair or user is disabled.", "WRONGPASS")
+    c.user, c.interrupted = user, True
+    c.server.gate.refresh(c)

@@ -1,0 +1,60 @@
+"""What the machine or container allows, and how the server's own process is tuned."""
+
+import gc
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from hotkv import limits
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OTHER_FILES = 64
+_SLOW_COLLECTION_SECONDS = 0.002
+
+
+def memory_bytes() -> int:
+    sizes = [psutil.virtual_memory().total]
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    return min(sizes)
+
+
+def spare_files() -> int:
+    """How many connections the limit on open files leaves room for."""
+    if sys.platform == "win32":
+        return limits.CLIENTS
+    import resource
+
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return limits.CLIENTS if most == resource.RLIM_INFINITY else most - _OTHER_FILES
+
+
+def tune_process() -> None:
+    """For a process that is the server's alone.
+
+    A full garbage collection visits every entry, which at a million takes a large part of a second. So what survives
+    a slow one is frozen, and later ones visit only what is newer. Reference counting still frees frozen objects.
+    """
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(limits.CLIENTS + _OTHER_FILES, hard)), hard))
+    sys.setswitchinterval(0.0005)
+    started = 0.0
+
+    def freeze_after_slow_collection(phase: str, info: dict[str, int]) -> None:
+        nonlocal started
+        if phase == "start":
+            started = time.perf_counter()
+        elif info["generation"] == 2 and time.perf_counter() - started > _SLOW_COLLECTION_SECONDS:
+            gc.freeze()
+
+    gc.freeze()
+    gc.set_threshold(4000, 2, 1)
+    gc.callbacks.append(freeze_after_slow_collection)

@@ -1,0 +1,193 @@
+"""Bytes in, requests out. No socket here.
+
+hiredis is several times faster than Python on runs of small requests, but it validates little: it accepts nested
+arrays and bad terminators, and allocates from a declared length at once. So it is given only runs that look whole and
+declare no long array, and its result is checked against the bytes. All else (inline commands, large or partial
+requests, and every mistake) goes through the strict framer, which reads headers and jumps over the payloads.
+"""
+
+import re
+from functools import reduce
+from operator import iadd
+
+import hiredis
+
+from hotkv import limits
+from hotkv.errors import ProtocolError, quoted
+
+Request = list[bytes]
+
+# Reduces a run to its aggregate markers and digits, so that one search finds any long array header.
+_SHAPE = bytes(ord("*") if byte in b"*%~>|" else ord("0") if byte in b"0123456789" else 0 for byte in range(256))
+_END_OF_RUN = b":0\r\n"
+_DENSE_BYTES_PER_ARGUMENT = 100
+_HEADER_BYTES = 24
+_INLINE_WORD = re.compile(rb"""\s*(?:"((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'|([^\s"']++))(?=\s|$)""", re.DOTALL)
+_INLINE_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.))", re.DOTALL)
+_ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
+_HTTP = re.compile(rb"\S+ \S+ HTTP/\d\S*\s*$|host:|post\s", re.IGNORECASE)
+
+
+class HttpRequestError(ProtocolError):
+    """A web page can make a browser send one, with commands in its body."""
+
+
+class RequestParser:
+    __slots__ = ("_arguments", "_dense", "_missing", "_needed", "_reader", "_size", "_tail", "_tail_bytes", "trusted")
+
+    def __init__(self, trusted: bool) -> None:
+        self.trusted = trusted
+        """Until it is, limits are far smaller, and requests come one at a time since one of them may be AUTH."""
+        self._reader = hiredis.Reader()
+        self._dense = True
+        self._tail: list[bytes] = []
+        self._tail_bytes = self._needed = 0
+        self._arguments: Request = []
+        self._missing = self._size = 0
+
+    def feed(self, data: bytes) -> tuple[list[Request], bytes]:
+        """The next complete requests, and bytes to feed again once those have run.
+
+        A mistake is raised only when no request comes before it.
+        """
+        if self._tail:
+            self._tail.append(data)
+            self._tail_bytes += len(data)
+            if self._tail_bytes < self._needed:
+                return [], b""
+            data, self._tail = b"".join(self._tail), []
+        if self._dense and self.trusted and not self._missing:
+            end = len(data) if data[-1] == 10 else data.rfind(b"\r\n*") + 2
+            if requests := self._parse_run(data[:end]):
+                return requests, data[end:]
+            # The last request may only look whole.
+            end = data.rfind(b"\r\n*", 0, end - 1) + 2
+            if requests := self._parse_run(data[:end]):
+                return requests, data[end:]
+        return self._frame(data)
+
+    def _parse_run(self, run: bytes) -> list[Request] | None:
+        if len(run) < 4 or run[0] != 42:
+            return None
+        shape = run.translate(_SHAPE)
+        long_header = shape.rfind(b"*0000")
+        if long_header > 0 or (long_header == 0 and shape[5:6] == b"0"):
+            return None
+        reader = self._reader
+        reader.feed(run)
+        reader.feed(_END_OF_RUN)
+        try:
+            requests: list[Request] = list(iter(reader.gets, False))
+            if requests.pop() == 0 and not reader.has_data() and all(map(list.__len__, requests)):  # type: ignore[comparison-overlap]
+                arguments: Request = reduce(iadd, requests, [])
+                b"".join(arguments)  # Raises TypeError unless all are strings.
+                if run.count(b"\r\n") == len(requests) + 2 * len(arguments):
+                    self._dense = len(run) < _DENSE_BYTES_PER_ARGUMENT * len(arguments)
+                    return requests
+        except (hiredis.ProtocolError, IndexError, TypeError, RecursionError, UnicodeError):
+            pass
+        self._reader = hiredis.Reader()
+        return None
+
+    def _frame(self, data: bytes) -> tuple[list[Request], bytes]:
+        requests: list[Request] = []
+        position, finishing = 0, bool(self._missing)
+        while position < len(data):
+            start = position
+            try:
+                request, position = self._frame_one(data, position)
+            except ProtocolError:
+                if not requests:
+                    raise
+                self._missing = 0
+                return requests, data[start:]
+            if request is None:
+                if position < len(data):
+                    self._tail, self._tail_bytes = [data[position:]], len(data) - position
+                break
+            if request:
+                requests.append(request)
+                self._dense = self._size < _DENSE_BYTES_PER_ARGUMENT * len(request)
+                if not self.trusted or (finishing and self._dense):
+                    return requests, data[position:]
+        return requests, b""
+
+    def _frame_one(self, data: bytes, position: int) -> tuple[Request | None, int]:
+        """A request, or None if more bytes are needed; and how far the data is used up."""
+        self._needed = 0
+        if not self._missing:
+            if data[position] != 42:
+                return self._inline(data, position)
+            count, start = _header(data, position, "multibulk")
+            if start < 0:
+                return None, position
+            if count > (limits.ARGUMENTS if self.trusted else limits.ARGUMENTS_BEFORE_AUTH):
+                raise ProtocolError(f"{'invalid' if self.trusted else 'unauthenticated'} multibulk length")
+            self._arguments, self._missing, self._size, position = [], max(count, 0), 0, start
+        arguments, most = self._arguments, limits.REQUEST_BYTES if self.trusted else limits.REQUEST_BYTES_BEFORE_AUTH
+        while self._missing:
+            if position == len(data):
+                return None, position
+            if data[position] != 36:
+                raise ProtocolError(f"expected '$', got {quoted(data[position : position + 1])}")
+            length, start = _header(data, position, "bulk")
+            if start < 0:
+                return None, position
+            if not 0 <= length <= limits.ARGUMENT_BYTES or self._size + length > most:
+                raise ProtocolError(f"{'invalid' if self.trusted else 'unauthenticated'} bulk length")
+            end = start + length
+            if end + 2 > len(data):
+                self._needed = end + 2 - position
+                return None, position
+            if data[end : end + 2] != b"\r\n":
+                raise ProtocolError("an argument does not end where its length says")
+            arguments.append(data[start:end])
+            self._size += length
+            self._missing -= 1
+            position = end + 2
+        self._arguments = []
+        return arguments, position
+
+    def _inline(self, data: bytes, position: int) -> tuple[Request | None, int]:
+        most = limits.INLINE_BYTES if self.trusted else limits.REQUEST_BYTES_BEFORE_AUTH
+        end = data.find(b"\n", position, position + most)
+        if end < 0:
+            if len(data) - position >= most:
+                raise ProtocolError("too big inline request")
+            return None, position
+        line = data[position:end].strip()
+        if _HTTP.match(line):
+            raise HttpRequestError("this port speaks the Redis protocol, not HTTP")
+        self._size = 0
+        return _split_words(line), end + 1
+
+
+def _header(data: bytes, position: int, noun: str) -> tuple[int, int]:
+    """The declared length, and where its line ends: -1 if it has not yet."""
+    end = data.find(b"\r\n", position, position + _HEADER_BYTES)
+    if end < 0 and len(data) - position < _HEADER_BYTES:
+        return 0, -1
+    digits = data[position + 1 : end]
+    if end < 0 or not (digits.isdigit() or digits == b"-1"):
+        raise ProtocolError(f"invalid {noun} length")
+    return int(digits), end + 2
+
+
+def _split_words(line: bytes) -> Request:
+    """As redis-cli does: double quotes with backslash escapes, or single quotes."""
+    words, position = [], 0
+    while position < len(line):
+        word = _INLINE_WORD.match(line, position)
+        if word is None:
+            raise ProtocolError("unbalanced quotes in request")
+        double, single, bare = word.groups()
+        if double is not None:
+            words.append(_INLINE_ESCAPE.sub(_unescape, double))
+        else:
+            words.append(bare or single.replace(b"\\'", b"'"))
+        position = word.end()
+    return words
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    return bytes.fromhex(escape[1].decode()) if escape[1] else _ESCAPES.get(escape[2], escape[2])

@@ -1,0 +1,49 @@
+"""Replies in RESP2 and RESP3."""
+
+from collections.abc import Mapping, Sequence
+
+from hotkv import limits
+from hotkv.errors import HotKVError
+from hotkv.handlers.replies import Literal, Reply
+
+SMALL_BYTES = 4096
+BULK_HEADERS = tuple(b"$%d\r\n" % size for size in range(SMALL_BYTES))
+_LARGEST_INTEGER = 2**63 - 1
+
+
+def encode(reply: Reply, resp3: bool) -> bytes:
+    if reply is True:
+        return b":1\r\n"
+    if type(reply) is Literal:
+        return reply.resp3 if resp3 else reply.resp2
+    if reply is None:
+        return b"_\r\n" if resp3 else b"$-1\r\n"
+    if isinstance(reply, str):
+        reply = reply.encode(errors="backslashreplace")
+    if isinstance(reply, bytes):
+        return b"$%d\r\n%b\r\n" % (len(reply), reply)
+    if isinstance(reply, int):
+        return b":%d\r\n" % min(reply, _LARGEST_INTEGER)
+    if isinstance(reply, HotKVError):
+        line = f"{reply.code} {reply}".replace("\r", " ").replace("\n", " ")
+        return b"-%b\r\n" % line.encode(errors="backslashreplace")
+    if isinstance(reply, list | tuple):
+        return _aggregate(b"*%d\r\n" % len(reply), reply, resp3)
+    assert isinstance(reply, Mapping)
+    header = b"%%%d\r\n" % len(reply) if resp3 else b"*%d\r\n" % (2 * len(reply))
+    return _aggregate(header, [item for pair in reply.items() for item in pair], resp3)
+
+
+class ReplyTooLargeError(Exception):
+    """The command has run, so this cannot be an error reply: the connection ends."""
+
+
+def _aggregate(header: bytes, items: Sequence[Reply], resp3: bool) -> bytes:
+    parts, size = [header], 0
+    for item in items:
+        part = b"$%d\r\n%b\r\n" % (len(item), item) if type(item) is bytes else encode(item, resp3)
+        parts.append(part)
+        size += len(part)
+        if size > limits.REPLY_BYTES:
+            raise ReplyTooLargeError
+    return b"".join(parts)

@@ -1,0 +1,173 @@
+"""The server: its parts, the tick that owns all periodic work, and start-up and shutdown."""
+
+import asyncio
+import errno
+import itertools
+import logging
+import ssl
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from hotkv import limits
+from hotkv.clock import Clock
+from hotkv.embedding import Embedders
+from hotkv.engine import Engine
+from hotkv.errors import HotKVError
+from hotkv.handlers.embedding import EmbeddingService
+from hotkv.server import machine
+from hotkv.server.commands import TABLE
+from hotkv.server.connection import Connection
+from hotkv.server.gate import Gate
+from hotkv.server.users import Users
+from hotkv.settings import Settings
+from hotkv.storage.sqlite import FolderDatabase, MemoryDatabase
+from hotkv.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.05
+_BUSY_TICK_SECONDS = 0.002
+_DEADLINE_CHECK_MS = 1000
+_FAREWELL_SECONDS = 2
+
+
+class Server:
+    engine: Engine
+    store: Store
+    port: int
+
+    def __init__(
+        self, settings: Settings, clock: Clock | None = None, embedder: Callable[[str], Sequence[float]] | None = None
+    ) -> None:
+        self.settings = settings
+        self.clock = clock or Clock()
+        self.users = Users(settings)
+        self.gate = Gate(TABLE, settings)
+        self.embedding = EmbeddingService(Embedders(settings.embedders, embedder), settings.embedders)
+        self.connections: set[Connection] = set()
+        self.most_clients = min(limits.CLIENTS, machine.spare_files())
+        self.client_ids = itertools.count(1)
+        self.commands = 0
+        self.started_ms = self._ticked_ms = self._checked_ms = self.clock.steady_ms()
+        self.stopping = asyncio.Event()
+        """Set it to ask whoever runs the server to call `stop`."""
+        self._background = ThreadPoolExecutor(1, "hotkv-index")
+
+    async def start(self) -> None:
+        """Takes the port first, so that a mistake there is told at once, but accepts nobody until all is loaded."""
+        settings, now = self.settings, self.clock.wall_ms()
+        self._listener = await self._bind()
+        self.port = self._listener.sockets[0].getsockname()[1]
+        self.engine = Engine(now, settings.maxmemory or machine.memory_bytes() // 2, self._background.submit)
+        try:
+            database = MemoryDatabase() if settings.memory else FolderDatabase(settings.dir)
+            self.store = Store(self.engine, database, keeps_rows=not settings.memory)
+            await self.store.load(now)
+        except BaseException:
+            self._listener.close()
+            if hasattr(self, "store"):
+                await self.store.close(now, save=False)
+            raise
+        self._ticked_ms = self.clock.steady_ms()
+        self._tick_again()
+        await self._listener.start_serving()
+
+    async def stop(self) -> None:
+        """Stops taking requests, saves everything, sends the replies that waited for that, and closes."""
+        self._listener.close()
+        self._timer.cancel()
+        for connection in list(self.connections):
+            connection.stop()
+        self.embedding.close()
+        self._background.shutdown(wait=False, cancel_futures=True)
+        try:
+            await self.store.close(self.clock.wall_ms())
+        finally:
+            for _ in range(int(_FAREWELL_SECONDS / _BUSY_TICK_SECONDS)):
+                await asyncio.sleep(_BUSY_TICK_SECONDS if self.connections else 0)
+                if not self.connections:
+                    break
+            for connection in list(self.connections):
+                connection.client.close()
+
+    @property
+    def trouble(self) -> str | None:
+        """Why requests should go to another process, if they should."""
+        return "storage is failing" if self.store.failure else None
+
+    async def overview(self) -> Engine:
+        """An engine to read the whole deployment's budgets and namespace counters from."""
+        return self.engine
+
+    def tick(self) -> bool:
+        """True while more is due."""
+        now, steady_ms = self.clock.wall_ms(), self.clock.steady_ms()
+        elapsed_ms, self._ticked_ms = steady_ms - self._ticked_ms, steady_ms
+        # Expiry changes rows too, so like any writer it waits for storage to catch up.
+        busy = self.store.crowded or self.engine.tick(now, elapsed_ms)
+        if self.store.crowded:
+            self._ticked_ms -= elapsed_ms
+        self.store.check_backlog()
+        self.store.tick(now)
+        if steady_ms - self._checked_ms >= _DEADLINE_CHECK_MS:
+            self._checked_ms = steady_ms
+            for connection in list(self.connections):
+                connection.check_deadlines(now)
+        return busy
+
+    def reload_users(self, settings: Settings) -> None:
+        """Connections of a user who has gone, or has another password, are closed."""
+        earlier, users = self.users, Users(settings)
+        if users.open and not earlier.open:
+            raise HotKVError("the new settings have no password at all: restart the server to run it open")
+        self.users = users
+        for client in [connection.client for connection in self.connections]:
+            user = users.successor(client.user, earlier)
+            if user is None:
+                client.close()
+            else:
+                client.user = user
+                self.gate.refresh(client)
+
+    def forget(self, connection: Connection) -> None:
+        self.connections.discard(connection)
+        self.engine.caches.leases.release_held_by(connection.client.id)
+
+    def _tick_again(self) -> None:
+        busy = False
+        try:
+            busy = self.tick()
+        finally:
+            delay = _BUSY_TICK_SECONDS if busy else _TICK_SECONDS
+            self._timer = asyncio.get_running_loop().call_later(delay, self._tick_again)
+
+    async def _bind(self) -> asyncio.Server:
+        settings = self.settings
+        try:
+            return await asyncio.get_running_loop().create_server(
+                lambda: Connection(self),
+                settings.bind,
+                settings.port,
+                ssl=tls_context(settings),
+                backlog=4096,
+                start_serving=False,
+            )
+        except OSError as error:
+            raise listen_error(error, settings.bind, settings.port, "--port") from None
+
+
+def listen_error(error: OSError, host: str, port: int, flag: str) -> HotKVError:
+    if error.errno == errno.EADDRINUSE:
+        return HotKVError(f"port {port} is in use: stop what listens there, or choose another, as in {flag} {port + 1}")
+    return HotKVError(f"cannot listen on {host} port {port}: {error.strerror or error}")
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key)
+    except OSError as error:
+        raise HotKVError(f"cannot load the TLS certificate {settings.tls_cert} and its key: {error}") from None
+    return context

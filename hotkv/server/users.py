@@ -1,0 +1,54 @@
+"""Who may connect, and as what."""
+
+import hashlib
+import hmac
+from collections.abc import Sequence
+
+from hotkv.handlers.session import User
+from hotkv.names import Matcher, glob
+from hotkv.settings import Settings
+
+NOBODY = User("", is_admin=False, names=lambda name: False)
+"""A connection's user before AUTH."""
+
+
+class Users:
+    def __init__(self, settings: Settings) -> None:
+        self._accounts: dict[bytes, tuple[bytes, User]] = {
+            name.encode(): (
+                _digest(user.password.get_secret_value().encode()),
+                User(name, user.role == "admin", _any_of(user.names)),
+            )
+            for name, user in settings.users.items()
+        }
+        if settings.password:
+            self._accounts[b"default"] = _digest(settings.password.get_secret_value().encode()), User("default")
+        self.open = not self._accounts
+        self.initial = User("default") if self.open else NOBODY
+        """The user of a new connection."""
+
+    def authenticate(self, name: bytes, password: bytes) -> User | None:
+        if self.open:
+            return self.initial if name == b"default" else None
+        expected, user = self._accounts.get(name, (b"", NOBODY))
+        return user if hmac.compare_digest(_digest(password), expected) else None
+
+    def successor(self, user: User, earlier: "Users") -> User | None:
+        """What a user of the earlier settings is now. None if it has gone, or has another password."""
+        if user is NOBODY:
+            return self.initial
+        before, after = (users._accounts.get(user.name.encode()) for users in (earlier, self))
+        if before and after and before[0] == after[0]:
+            return after[1]
+        return self.initial if self.open and earlier.open else None
+
+
+def _digest(password: bytes) -> bytes:
+    return hashlib.sha256(password).digest()
+
+
+def _any_of(patterns: Sequence[str]) -> Matcher | None:
+    if "*" in patterns:
+        return None
+    matchers = [glob(pattern.encode()) for pattern in patterns]
+    return matchers[0] if len(matchers) == 1 else lambda name: any(matcher(name) for matcher in matchers)

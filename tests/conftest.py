@@ -1,0 +1,21 @@
+"""Fixtures for all tests. `hotkv_server` comes from the package's own plugin."""
+
+import os
+
+import pytest
+
+from tests.support import Caller
+
+
+@pytest.fixture
+def kv(hotkv_server):
+    return Caller(hotkv_server.client(decode_responses=True, protocol=3))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where every tool has been installed, a skip means that something broke."""
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"skipped under NO_SKIPS: {report.longrepr[2]}"
+    return report
