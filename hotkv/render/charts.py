@@ -13,7 +13,7 @@ WIDE, HALF = 1040, 500
 """Widths that draw text at its natural size in a full and a half block of a page."""
 
 _HEIGHT = 280
-_CHARACTER_WIDTH = 6.6
+_CHARACTER_WIDTH = 7.2
 _MOST_DOTS = 40
 _COLOURS = 6
 
@@ -23,6 +23,8 @@ class Line(NamedTuple):
     points: Sequence[tuple[float, float]]
     notes: Sequence[str] = ()
     """Text to write beside each point."""
+    colour: int | None = None
+    """Blue, green, orange, violet, pink or grey, from 0. By default, the line's place in the list."""
 
 
 class Bars(NamedTuple):
@@ -86,11 +88,11 @@ class _Scale(NamedTuple):
 
 def line_chart(lines: Sequence[Line], x: Axis, y: Axis, width: int = WIDE, height: int = _HEIGHT) -> Chart:
     points = [point for line in lines for point in line.points]
-    chart, up = _empty_chart([line.name for line in lines], [point[1] for point in points], x, y, width, height)
+    keys = [(index % _COLOURS if line.colour is None else line.colour, line.name) for index, line in enumerate(lines)]
+    chart, up = _empty_chart(keys, [point[1] for point in points], x, y, width, height)
     across = _Scale(_ticks([point[0] for point in points], x, width // 90), chart.frame.left, chart.frame.right)
     paths, dots = [], []
-    for index, line in enumerate(lines):
-        colour = index % _COLOURS
+    for (colour, _), line in zip(keys, lines, strict=True):
         paths.append((colour, " ".join(f"{across.at(px)},{up.at(py)}" for px, py in line.points)))
         if len(line.points) <= _MOST_DOTS:
             for (px, py), note in zip(line.points, line.notes or [""] * len(line.points), strict=True):
@@ -105,7 +107,8 @@ def bar_chart(
     """One column for each label, with the series stacked in it. Negative values stack downwards."""
     columns = [[bars.values[index] for bars in series] for index in range(len(labels))]
     extremes = [sum(side(value, 0) for value in column) for column in columns for side in (min, max)]
-    chart, up = _empty_chart([bars.name for bars in series], extremes, Axis(), y, width, height)
+    keys = [(index % _COLOURS, bars.name) for index, bars in enumerate(series)]
+    chart, up = _empty_chart(keys, extremes, Axis(), y, width, height)
     slot = (chart.frame.right - chart.frame.left) / max(len(labels), 1)
     thickness = round(min(0.72 * slot, 72), 1)
     centres = [round(chart.frame.left + (index + 0.5) * slot, 1) for index in range(len(labels))]
@@ -117,21 +120,19 @@ def bar_chart(
                 top, bottom = sorted((up.at(base), up.at(base + value)))
                 tooltip = f"{label}, {series[index].name}: {y.format(value)}"
                 left = round(centre - thickness / 2, 1)
-                marks.append(Mark(index % _COLOURS, left, top, tooltip, thickness, round(bottom - top, 1)))
+                marks.append(Mark(keys[index][0], left, top, tooltip, thickness, round(bottom - top, 1)))
     every = math.ceil((max(map(len, labels), default=0) + 2) * _CHARACTER_WIDTH / slot)
     return chart._replace(x_ticks=list(zip(centres, labels, strict=True))[::every], bars=marks)
 
 
 def _empty_chart(
-    names: Sequence[str], values: Sequence[float], x: Axis, y: Axis, width: int, height: int
+    keys: Sequence[tuple[int, str]], values: Sequence[float], x: Axis, y: Axis, width: int, height: int
 ) -> tuple[Chart, _Scale]:
     ticks = _ticks(values, y, height // 56)
-    left = round(max(len(y.format(tick)) for tick in ticks) * _CHARACTER_WIDTH + (34 if y.title else 14))
+    left = round(max(len(y.format(tick)) for tick in ticks) * _CHARACTER_WIDTH + (34 if y.title else 16))
     frame = Frame(left, 34, width - 22, height - (44 if x.title else 26))
-    starts = accumulate((len(name) * _CHARACTER_WIDTH + 30 for name in names), initial=frame.left)
-    legend = [
-        (index % _COLOURS, round(start), name) for index, (name, start) in enumerate(zip(names, starts, strict=False))
-    ]
+    starts = accumulate((len(name) * _CHARACTER_WIDTH + 28 for _, name in keys), initial=frame.left)
+    legend = [(colour, round(start), name) for (colour, name), start in zip(keys, starts, strict=False)]
     up = _Scale(ticks, frame.bottom, frame.top)
     return Chart(width, height, frame, legend, x.title, y.title, (), up.labelled(y)), up
 

@@ -24,15 +24,17 @@ def check_html_path(html: Path | None, source: Path) -> None:
 
 
 def give_report(page: Page, data: object, as_json: bool, html: Path | None) -> None:
-    if as_json:
-        print(json.dumps(data, indent=2))
-    else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")
-        print_page(page, Console())
+    """The file comes first, since a reader such as `head` may close standard output early."""
     if html is not None:
         try:
             html.write_text(render_page(page), encoding="utf-8")
         except OSError as error:
             raise HotKVError(f"cannot write {html}: {error.strerror}") from None
-        Console(stderr=True).print(f"Wrote {html}", markup=False, highlight=False, soft_wrap=True)
+    if as_json:
+        print(json.dumps(data, indent=2))
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    print_page(page, Console())
+    if html is not None:
+        print(f"\nThe report with charts is in {html}")

@@ -99,15 +99,16 @@ def _summary(advice: Sequence[Advice], has_times: bool) -> Iterator[Block]:
 
 
 def _details(advice: Advice) -> Iterator[Block]:
-    diverges = f"requests part in {advice.diverges_at}" if advice.diverges_at else "requests never part"
+    diverges = f"requests diverge in {advice.diverges_at}" if advice.diverges_at else "requests never diverge"
+    hashed = f"tokens; hash {advice.prefix_hash}" if advice.prefix_hash else "tokens"
     is_stranded = any(finding.place for finding in advice.findings)
     yield Figures(
         [
             Figure("Requests", count(advice.requests)),
-            Figure("Stable prefix", f"~{count(advice.prefix_tokens)}", f"tokens; hash {advice.prefix_hash or 'none'}"),
+            Figure("Stable prefix", _about(advice.prefix_tokens), hashed),
             Figure(
                 "Stranded",
-                f"~{count(advice.stranded_tokens)}",
+                _about(advice.stranded_tokens),
                 f"tokens; {diverges}",
                 "bad" if is_stranded else "plain",
             ),
@@ -120,7 +121,7 @@ def _details(advice: Advice) -> Iterator[Block]:
         yield Note(text, title, "bad" if finding.cause is Cause.COSTS_MORE else "warn")
         if finding.excerpts:
             rows = [(str(line), Marked(*quote)) for line, *quote in finding.excerpts]
-            yield Table("", [Column("Line"), Column("Where two requests part")], rows)
+            yield Table("", [Column("Line"), Column("Where two requests diverge")], rows)
     bills = _bills(advice)
     yield Table(
         "What the input costs",
@@ -160,6 +161,10 @@ def _break_even(advice: Advice) -> str:
         f"and {dollars(even.with_cache, 6)} if written once: {saved} saved. "
         f"It pays from request {even.break_even_requests}."
     )
+
+
+def _about(tokens: int) -> str:
+    return f"~{tokens:,}" if tokens else "0"
 
 
 def _name(advice: Advice) -> str:

@@ -85,7 +85,7 @@ def as_page(study: Study, log: QuestionLog, source: str, default_usage: Usage) -
         footer = (
             f"{counted(log.assumed_usage, 'row')} had no token counts, and each is taken as {fresh} input, {read} "
             f"cached and {output} output tokens of {default_usage.model} unless it names a model. "
-            "Set your own with --model and the --…-tokens options."
+            "Set your own with --model and the token options."
         )
     subtitle = f"{counted(len(study.rows), 'question')} from {source}"
     return Page("What a cache would save", subtitle + _described(study.main.setup), sections, footer)
@@ -189,14 +189,16 @@ def _sweep(study: Study) -> Iterator[Block]:
         captions.append(f"'At most' holds with {short_percent(CONFIDENCE)} confidence.")
     else:
         captions.append("Add a label column to measure wrong answers.")
-    rows = [(f"{threshold:g}", *_outcome(score)) for threshold, score in scores.items()]
+    rows = [(f"{threshold:.2f}", *_outcome(score)) for threshold, score in scores.items()]
     chosen = list(scores).index(study.main.setup.threshold or 0)
     yield Table(
         "", [*_numeric("Threshold"), *_outcome_columns(top)], rows, " ".join(captions), highlight=chosen, half=True
     )
     lines = [Line("Calls avoided", [(threshold, score.avoided_share) for threshold, score in scores.items()])]
     if top.judged:
-        lines.append(Line("Wrong answers", [(threshold, score.wrong_share) for threshold, score in scores.items()]))
+        lines.append(
+            Line("Wrong answers", [(threshold, score.wrong_share) for threshold, score in scores.items()], colour=4)
+        )
     yield Plot("", line_chart(lines, Axis("Threshold", from_zero=False), _SHARE, HALF, 350), half=True)
 
 

@@ -43,7 +43,7 @@ class Study(NamedTuple):
 
     @property
     def repeat_share(self) -> float:
-        return 1 - self.distinct / len(self.rows)
+        return (len(self.rows) - self.distinct) / len(self.rows)
 
 
 def study(

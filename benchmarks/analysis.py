@@ -1,0 +1,98 @@
+"""Time and memory of `hotkv replay` and `hotkv prefix`, at a tenth of the target size and at all of it.
+
+    python -m benchmarks.analysis BANKING77_FOLDER [--only replay|prefix]
+
+The questions are Banking77's (PolyAI, CC BY 4.0), drawn evenly, each with one of a few greetings and endings so that
+most are distinct and must be embedded. The requests are 40 KB each, of three kinds.
+"""
+
+import argparse
+import csv
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.savings import read_banking77
+
+QUESTIONS, QUESTIONS_TARGET_SECONDS = 100_000, 180
+REQUESTS, REQUESTS_TARGET_SECONDS = 10_000, 30
+REQUEST_BYTES = 40_000
+GREETINGS = ("", "Hi. ", "Hello, ", "Quick question: ", "Good morning. ")
+ENDINGS = ("", " Thanks.", " Please help.", " Thank you!")
+KINDS = ("healthy", "timestamp first", "half unique documents first")
+
+
+def write_questions(path: Path, labelled: list[tuple[str, str]], size: int) -> None:
+    pick = random.Random(0)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["question", "intent"])
+        for text, intent in pick.choices(labelled, k=size):
+            writer.writerow([pick.choice(GREETINGS) + text + pick.choice(ENDINGS), intent])
+
+
+def requests(texts: list[str], kind: str, size: int) -> Iterator[str]:
+    pick = random.Random(0)
+    policy = "\n".join(pick.sample(texts, 1_000))[:REQUEST_BYTES]
+    for number in range(size):
+        system = policy
+        if kind == "timestamp first":
+            system = f"Current time: {1_800_000_000 + number}\n{policy}"
+        elif kind == "half unique documents first":
+            documents = "\n".join(f"{number}: {text}" for text in pick.choices(texts, k=500))
+            system = f"{documents[: REQUEST_BYTES // 2]}\n{policy[: REQUEST_BYTES // 2]}"
+        blocks = [{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}]
+        body = {
+            "model": "claude-sonnet-5-5",
+            "system": blocks,
+            "messages": [{"role": "user", "content": pick.choice(texts)}],
+        }
+        yield json.dumps({"time": 1_800_000_000 + number, "request": body}) + "\n"
+
+
+def measured(command: str, log: Path) -> tuple[str, dict[str, object]]:
+    """Runs the command as a user would, start-up included."""
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-m", "hotkv", command, log, "--json"], stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        report = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    peak_mb = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return (
+        f"{time.perf_counter() - started:6.1f} s, {usage.ru_utime + usage.ru_stime:6.1f} s of CPU, {peak_mb:5.0f} MB",
+        report,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="holds Banking77's train.csv and test.csv")
+    parser.add_argument("--only", choices=["replay", "prefix"])
+    arguments = parser.parse_args()
+    labelled = [(text, intent) for intent, texts in read_banking77(arguments.folder).items() for text in texts]
+
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        if arguments.only != "prefix":
+            print(f"hotkv replay (target: {QUESTIONS:,} questions in {QUESTIONS_TARGET_SECONDS} s)")
+            for size in (QUESTIONS // 10, QUESTIONS):
+                write_questions(log, labelled, size)
+                figures, report = measured("replay", log)
+                print(f"  {size:7,} questions: {figures}  {report['distinct']:,} distinct", flush=True)
+        if arguments.only != "replay":
+            print(f"hotkv prefix (target: {REQUESTS:,} requests in {REQUESTS_TARGET_SECONDS} s)")
+            for kind in KINDS:
+                for size in (REQUESTS // 10, REQUESTS):
+                    with log.open("w", encoding="utf-8") as file:
+                        file.writelines(requests([text for text, _ in labelled], kind, size))
+                    print(f"  {size:7,} requests:  {measured('prefix', log)[0]}  {kind}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

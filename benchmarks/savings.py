@@ -1,0 +1,224 @@
+"""What the caches save on a support workload, and what they get wrong.
+
+    python -m benchmarks.savings BANKING77_FOLDER [--plot savings.svg]
+
+Banking77 (Casanueva et al., 2020; CC BY 4.0) has 13,083 questions that PolyAI labelled with 77 intents. A workload is
+3,000 of them. A hit is wrong when the stored question has another intent. Each workload runs through a real server with
+default settings, and again through `hotkv replay`'s engine, which must give the same hits. Replay does the sweep.
+"""
+
+import argparse
+import csv
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
+
+import genai_prices
+import redis
+from rich.console import Console
+
+from hotkv.analysis.replay.layers import Embeddings, EngineLayers, Hit, Setup, embed_once, run
+from hotkv.analysis.replay.questions import Row
+from hotkv.analysis.replay.score import Score, score
+from hotkv.analysis.replay.study import THRESHOLDS
+from hotkv.cache.exact import normalize
+from hotkv.clock import Clock
+from hotkv.embedding import Embedders
+from hotkv.ledger.prices import Usage
+from hotkv.providers.tokens import Tokens
+from hotkv.render.blocks import Column, Table
+from hotkv.render.charts import Axis, Line, line_chart
+from hotkv.render.html import render_svg
+from hotkv.render.numbers import count, percent, short_percent
+from hotkv.render.progress import tracked
+from hotkv.render.terminal import rich_table
+from hotkv.testing import EmbeddedServer
+
+REQUESTS = 3_000
+CALL = Usage("claude-sonnet-5-5", Tokens(input=100, output=180, cache_read=2_200))
+VARIANTS = ("skewed intents", "equal intents", "all distinct")
+
+
+class ServerLayers:
+    """The layered lookup over the wire. Each model call is recorded in the bucket of the namespaces' name."""
+
+    def __init__(self, client: redis.Redis, name: str, *options: str | int) -> None:
+        self.send: Any = client.execute_command
+        self.name = name
+        self.send("PCACHE.CREATE", name, "NORMALIZE", *options)
+        self.send("SCACHE.CREATE", name, "TEXT", *options)
+
+    def look_up(self, row: Row) -> Hit | None:
+        if (answer := self.send("PCACHE.GET", self.name, row.text)) is not None:
+            return Hit("exact", int(answer))
+        found = self.send("SCACHE.GET", self.name, "TEXT", row.text)
+        return found and Hit("semantic", int(found[0]), float(found[1]))
+
+    def store(self, row: Row, index: int) -> None:
+        model, tokens = row.usage[:2]
+        usage = "MODEL", model, "INPUT", tokens.input, "OUTPUT", tokens.output, "CACHEREAD", tokens.cache_read
+        self.send("PCACHE.SET", self.name, row.text, index, *usage)
+        self.send("SCACHE.SET", self.name, row.text, index, *usage)
+        self.send("LLMSTATS.INGEST", self.name, *usage)
+
+    def record(self, *command: str) -> dict[str, Decimal]:
+        """The numbers of a reply that is a record, or an array of one, in either protocol."""
+        reply = self.send(*command)
+        reply = reply[0] if isinstance(reply, list) and len(reply) == 1 else reply
+        pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=True)
+        return {
+            name.decode(): Decimal(value.decode() if isinstance(value, bytes) else value or 0) for name, value in pairs
+        }
+
+
+class Outcome(NamedTuple):
+    score: Score
+    distinct: int
+    tokens_saved: int
+    usd_saved: Decimal
+    usd_spent: Decimal
+
+
+def read_banking77(folder: Path) -> dict[str, list[str]]:
+    """Each intent's questions. One that differs from an earlier one only in case or spacing is left out."""
+    firsts: dict[bytes, tuple[str, str]] = {}
+    for name in ("train.csv", "test.csv"):
+        with (folder / name).open(encoding="utf-8-sig", newline="") as file:
+            for record in csv.DictReader(file):
+                firsts.setdefault(normalize(record["text"].encode()), (record["category"], record["text"].strip()))
+    questions = defaultdict(list)
+    for intent, text in firsts.values():
+        questions[intent].append(text)
+    return questions
+
+
+def workload(questions: dict[str, list[str]], variant: str, seed: int) -> list[Row]:
+    """Intents follow Zipf's law with exponent 1.0, or are equally likely, and the questions of each follow it with 1.1.
+
+    `all distinct` is a plain random sample of the questions.
+    """
+    pick = random.Random(seed)
+    if variant == "all distinct":
+        drawn = pick.sample([(text, intent) for intent, texts in questions.items() for text in texts], REQUESTS)
+    else:
+        ranked = {intent: pick.sample(texts, len(texts)) for intent, texts in questions.items()}
+        intents = zipf(pick, pick.sample(sorted(ranked), len(ranked)), float(variant == "skewed intents"), REQUESTS)
+        drawn = [(zipf(pick, ranked[intent], 1.1, 1)[0], intent) for intent in intents]
+    return [Row(line, text, intent, CALL) for line, (text, intent) in enumerate(drawn, 1)]
+
+
+def zipf(pick: random.Random, ranked: Sequence[str], exponent: float, draws: int) -> list[str]:
+    return pick.choices(ranked, [rank**-exponent for rank in range(1, len(ranked) + 1)], k=draws)
+
+
+def through_server(rows: list[Row], layers: ServerLayers, embeddings: Embeddings) -> Outcome:
+    hits = run(rows, layers)
+    replayed = run(rows, EngineLayers(Setup(embeddings.embedder.threshold), embeddings, Clock().wall_ms()))
+    if [hit and hit[:2] for hit in hits] != [hit and hit[:2] for hit in replayed]:
+        raise SystemExit(f"{layers.name}: the server and replay gave different hits")
+
+    result = score(rows, hits)
+    books = layers.record("LLMSTATS.REPORT", "MATCH", layers.name)
+    stats = [layers.record(f"{family}.STATS", layers.name) for family in ("PCACHE", "SCACHE")]
+    tokens = sum(each[f"usage_saved_{kind}_tokens"] for each in stats for kind in ("input", "output", "cache_read"))
+    saved = [books["saved_exact_usd"], books["saved_semantic_usd"]]
+    reported = [*saved, *(each["usage_saved_cost_usd"] for each in stats), books["spent_usd"], tokens]
+    calls = [result.exact_hits, result.semantic_hits] * 2 + [len(rows) - result.hits]
+    summed = [*(round(each * price_of_a_call(), 6) for each in calls), result.hits * sum(CALL.tokens)]
+    if reported != summed:
+        raise SystemExit(f"{layers.name}: the ledger reports {reported}, but the independent sum is {summed}")
+    return Outcome(result, len({row.text for row in rows}), int(tokens), sum(saved, Decimal()), books["spent_usd"])
+
+
+def price_of_a_call() -> Decimal:
+    """By genai-prices' own arithmetic, which shares none with the ledger."""
+    fresh, output, read, _, _ = CALL.tokens
+    usage = genai_prices.Usage(input_tokens=fresh + read, output_tokens=output, cache_read_tokens=read)
+    return genai_prices.calc_price(usage, CALL.model).total_price
+
+
+def curve(workloads: Sequence[list[Row]], embeddings: Embeddings, guard: bool) -> Iterator[tuple[float, float, float]]:
+    """Each threshold, with the mean shares of requests answered wrongly and of calls avoided."""
+    for threshold in tracked(sorted({*THRESHOLDS, embeddings.embedder.threshold}), "Sweeping"):
+        setup, now = Setup(threshold, guard=guard), Clock().wall_ms()
+        scores = [score(rows, run(rows, EngineLayers(setup, embeddings, now))) for rows in workloads]
+        yield threshold, mean(each.wrong_share for each in scores), mean(each.avoided_share for each in scores)
+
+
+def summary(variant: str, outcomes: Sequence[Outcome]) -> list[str]:
+    scores = [outcome.score for outcome in outcomes]
+    avoided, wrong = [each.avoided_share for each in scores], [each.wrong_share for each in scores]
+    return [
+        variant,
+        count(mean(outcome.distinct for outcome in outcomes)),
+        percent(mean(each.exact_hits for each in scores) / REQUESTS),
+        percent(mean(each.semantic_hits for each in scores) / REQUESTS),
+        f"{percent(mean(avoided))} ({percent(min(avoided))} to {percent(max(avoided))})",
+        f"{percent(mean(wrong), 2)} ({percent(min(wrong), 2)} to {percent(max(wrong), 2)})",
+        count(mean(outcome.tokens_saved for outcome in outcomes)),
+        f"${mean(outcome.usd_saved for outcome in outcomes):.6f}",
+        f"${mean(outcome.usd_spent for outcome in outcomes):.6f}",
+    ]
+
+
+def show(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print(f"\n{title}")
+    Console(width=160).print(rich_table(Table("", [Column(name, numeric=True) for name in columns], rows)))
+
+
+def plot(curves: dict[str, list[tuple[float, float, float]]], path: Path) -> None:
+    """Up to 5% of wrong answers, beyond which no one would run a cache."""
+    lines = []
+    for name, points in curves.items():
+        shown = [point for point in points if point[1] <= 0.05]
+        lines.append(Line(name, [point[1:] for point in shown], [f"{point[0]:g}" for point in shown]))
+    x = Axis("Requests answered wrongly (each point is a threshold)", short_percent)
+    chart = line_chart(lines, x, Axis("Model calls avoided", short_percent, from_zero=False), 760, 400)
+    path.write_text(render_svg(chart, "Calls avoided against wrong answers"), encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="holds Banking77's train.csv and test.csv")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--plot", type=Path, help="write the sweep as an SVG file")
+    arguments = parser.parse_args()
+
+    questions, seeds = read_banking77(arguments.folder), range(arguments.seeds)
+    workloads = {variant: [workload(questions, variant, seed) for seed in seeds] for variant in VARIANTS}
+    every_row = [row for each in workloads.values() for rows in each for row in rows]
+    embeddings = embed_once(every_row, Embedders({}).load("default"), tracked)
+    table = []
+    with EmbeddedServer() as server:
+        for variant, each in workloads.items():
+            runs = [(rows, ServerLayers(server.client(), f"{variant} {seed}")) for seed, rows in enumerate(each)]
+            table.append(summary(variant, [through_server(*pair, embeddings) for pair in tracked(runs, variant)]))
+    show(
+        f"{REQUESTS:,} requests at the default threshold {embeddings.embedder.threshold:g}, mean of {len(seeds)} seeds",
+        ["Workload", "Distinct", "Exact", "Semantic", "Calls avoided", "Wrong", "Tokens saved", "Saved", "Spent"],
+        table,
+    )
+    print(
+        "In every run, replay gave the server's hits, and an independent sum the ledger's figures to the micro-dollar."
+    )
+
+    names = {"HotKV": True, "Plain threshold, same embedder": False}
+    curves = {name: list(curve(workloads[VARIANTS[0]], embeddings, guard)) for name, guard in names.items()}
+    show(
+        f"By threshold, on {VARIANTS[0]}",
+        ["Threshold", "HotKV avoids", "Wrong", "Plain threshold avoids", "Wrong"],
+        [
+            (f"{ours[0]:g}", percent(ours[2]), percent(ours[1], 2), percent(plain[2]), percent(plain[1], 2))
+            for ours, plain in zip(*curves.values(), strict=True)
+        ],
+    )
+    if arguments.plot:
+        plot(curves, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
