@@ -7,6 +7,7 @@ where a good distance implies a small Euclidean radius around the query's point)
 import hashlib
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -40,8 +41,6 @@ class Probe:
 
 
 class Metric(ABC):
-    __slots__ = ("dims", "dtype", "width")
-
     identical_within = 0.0
     """A stored vector at a greater distance cannot be the query itself."""
     ranks_by_angle = False
@@ -114,8 +113,6 @@ class Metric(ABC):
 class Cosine(Metric):
     """Distance is the squared gap between unit vectors, which rounding disturbs far less than their product."""
 
-    __slots__ = ()
-
     identical_within = ROUNDING_RADIUS**2
     ranks_by_angle = True
 
@@ -151,12 +148,16 @@ class Cosine(Metric):
 class HalfCosine(Cosine):
     """Stores half precision, whose errors average out over many dimensions. FAISS scores it without converting."""
 
-    __slots__ = ("_quantizer", "_scanner")
-
     def __init__(self, dims: int) -> None:
         super().__init__(dims, "<f2")
-        self._quantizer = faiss.ScalarQuantizer(dims, faiss.ScalarQuantizer.QT_fp16)
-        self._scanner = self._quantizer.select_InvertedListScanner(faiss.METRIC_L2, None, True, None, False)
+
+    @cached_property
+    def _quantizer(self) -> Any:
+        return faiss.ScalarQuantizer(self.dims, faiss.ScalarQuantizer.QT_fp16)
+
+    @cached_property
+    def _scanner(self) -> Any:
+        return self._quantizer.select_InvertedListScanner(faiss.METRIC_L2, None, True, None, False)
 
     def decode(self, codes: Codes) -> Floats:
         with one_thread():
@@ -172,8 +173,6 @@ class HalfCosine(Cosine):
 
 class Euclidean(Metric):
     """Distance is the squared Euclidean distance."""
-
-    __slots__ = ()
 
     def distances(self, codes: Codes, probe: Probe) -> Distances:
         found = self._apply(faiss.fvec_L2sqr_ny, codes, probe)
@@ -198,8 +197,6 @@ class InnerProduct(Metric):
     The query's point is stretched to the length of the longest vector yet stored. A high product then implies a
     small radius, and the bound is tight when all vectors have one length, as most embeddings do.
     """
-
-    __slots__ = ("_longest",)
 
     identical_within = -math.inf
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from hotkv.cache.index.arrays import Floats, Integers
 from hotkv.cache.index.metrics import Probe
-from hotkv.cache.index.search import search
-from hotkv.cache.index.sketcher import Projection, Sketcher, cell_count, sample_size
+from hotkv.cache.index.search import Search
+from hotkv.cache.index.sketcher import Sample, Sketcher, cell_count
 from hotkv.cache.index.sketches import Sketches
 from hotkv.cache.index.vectors import Ranking, Vectors
 from hotkv.limits import KIB, MIB
@@ -34,11 +34,12 @@ REBUILD_AT_REMOVED_SHARE = 0.75
 class Scope:
     """`rows[position]` is a row of the shared vectors. A tiny scope is no more than that list."""
 
-    __slots__ = ("_built_size", "_next", "_removed", "_sketches", "_vectors", "name", "rows")
+    __slots__ = ("_built_size", "_next", "_removed", "_sketches", "_vectors", "name", "rows", "upkeep_owed")
 
     def __init__(self, name: bytes, vectors: Vectors) -> None:
         self.name = name
         self.rows = array("i")
+        self.upkeep_owed = 0
         self._vectors = vectors
         self._sketches: Sketches | None = None
         self._next: Sketches | None = None
@@ -85,7 +86,7 @@ class Scope:
         rows, metric = self._view(), self._vectors.metric
         if self._sketches is not None:
             most = min(SCORED_ENTRIES, SCORED_BYTES // metric.width)
-            if search(self._sketches, rows, metric.query_point(probe), ranking, most):
+            if Search(self._sketches, rows, metric.query_point(probe), ranking).run(most):
                 return
             if metric.ranks_by_angle:  # The rest look worse than all of those, but sketches can tie.
                 rows = rows[self._vectors.identical(rows, probe)[: ranking.count]]
@@ -97,14 +98,12 @@ class Scope:
         The scope may change between steps. Abandon the rebuild once the scope is small.
         """
         size, self._removed = len(self.rows), 0
-        cells = cell_count(size)
-        projection, random = Projection(self._vectors.metric.dims), np.random.default_rng(size)
-        sample = []
-        for _ in range(0, sample_size(cells), self._slice):
+        sample, random = Sample(self._vectors.projection, cell_count(size)), np.random.default_rng(size)
+        while sample.missing:
             yield
-            sample.append(projection(self._points(random.integers(len(self.rows), size=self._slice))))
-        train = partial(Sketcher, projection, sample, cells)
-        if background is None or cells == 1:
+            sample.add(self._points(random.integers(len(self.rows), size=min(self.slice_size, sample.missing))))
+        train = partial(Sketcher, sample)
+        if background is None or sample.cells == 1:
             sketcher = train()
         else:
             training = background(train)
@@ -122,12 +121,12 @@ class Scope:
             self._next = None
 
     @property
-    def _slice(self) -> int:
+    def slice_size(self) -> int:
         return min(SLICE_ENTRIES, SLICE_COMPONENTS // self._vectors.metric.dims)
 
     def _sketch_slice(self, sketches: Sketches) -> None:
         if len(sketches) < len(self.rows):
-            sketches.extend(self._points(slice(len(sketches), len(sketches) + self._slice)))
+            sketches.extend(self._points(slice(len(sketches), len(sketches) + self.slice_size)))
 
     def _points(self, positions: slice | Integers) -> Floats:
         return self._vectors.points(self._view()[positions])

@@ -7,7 +7,7 @@ Its effort so follows the query: small for a clear hit or a clear miss, larger i
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 
 import numpy as np
 
@@ -16,65 +16,72 @@ from hotkv.cache.index.sketcher import BITS
 from hotkv.cache.index.sketches import Sketches
 from hotkv.cache.index.vectors import Ranking
 
-HAMMING_DEVIATIONS = 3.2
+HAMMING_DEVIATIONS = 2.9
 CELL_DEVIATIONS = 3.6
-FIRST_SHORTLIST = 16
-FIRST_SCORED = 4
-FIRST_CELLS_ONE_IN = 24
-WIDENING = 8
-SCANNED_PER_SHORTLISTED = 64
+FIRST_CELLS_ONE_IN = 40
+FIRST_SHORTLIST = 12
+FIRST_SCORED = 7
+WIDENING = 4
+SCANNED_PER_SHORTLISTED = 200
 """Scanning this many sketches costs about as much as one more place on the shortlist."""
 
 
-def search(sketches: Sketches, rows: Integers, point: Floats, ranking: Ranking, most: int) -> bool:
-    """Shows `ranking` the promising `rows`. False if the `most` most promising were not all of them."""
-    sketcher = sketches.sketcher
-    offset = sketcher.offsets(point)
-    sketch = sketcher.sketches(offset)
-    length = math.sqrt(faiss.fvec_norm_L2sqr(swig_ptr(offset), BITS))
-    scores = sketcher.scores(offset)
-    cells = _cells_within(scores, sketcher.spread, ranking.radius, length)
-    first_cells = max(1, sketcher.cells // FIRST_CELLS_ONE_IN)
-    more_cells = len(cells) > first_cells
-    if more_cells:
-        cells = scores.argpartition(-first_cells)[-first_cells:]
+class Search:
+    """Shows a ranking the promising rows. `rows` gives the row of each sketch's position."""
 
-    shortlist = FIRST_SHORTLIST + 2 * ranking.count
-    while True:
-        distances, positions = sketches.scan(sketch, cells, shortlist)
-        enough = _score(distances, positions, rows, ranking, length)
-        if more_cells:
-            wanted = _cells_within(scores, sketcher.spread, ranking.radius, length)
-            more_cells, cells = len(wanted) > len(cells), wanted
-        if not more_cells and (enough or shortlist >= most):
-            return enough
-        more_cells = False
-        if not enough:
-            scanned = len(rows) * len(cells) // sketcher.cells
+    __slots__ = ("_best_score", "_length", "_ranking", "_rows", "_scores", "_sketch", "_sketches")
+
+    def __init__(self, sketches: Sketches, rows: Integers, point: Floats, ranking: Ranking) -> None:
+        self._sketches = sketches
+        self._rows = rows
+        self._ranking = ranking
+        sketcher = sketches.sketcher
+        offset = sketcher.offsets(point)
+        self._sketch = sketcher.sketches(offset)
+        self._length = math.sqrt(faiss.fvec_norm_L2sqr(swig_ptr(offset), BITS))
+        self._scores = sketcher.scores(offset)
+        self._best_score = self._scores.item(self._scores.argmax())
+
+    def run(self, most: int) -> bool:
+        """False if more than `most` rows were promising, and it stopped after the most promising."""
+        shortlist = FIRST_SHORTLIST + 2 * self._ranking.count
+        cells = self._promising_cells()
+        first = len(self._scores) // FIRST_CELLS_ONE_IN
+        if 0 < 2 * first < len(cells):
+            best_cells = cells[self._scores[cells].argpartition(-first)[-first:]]
+            if self._exhaust(best_cells, shortlist, most // WIDENING):
+                self._scores[best_cells] = -math.inf
+            cells = self._promising_cells()
+        return len(cells) == 0 or self._exhaust(cells, shortlist, most)
+
+    def _exhaust(self, cells: Integers, shortlist: int, most: int) -> bool:
+        """Lengthens the shortlist of these cells until the Hamming bound cuts it short."""
+        scored_below = 0
+        while True:
+            distances, positions = self._sketches.scan(self._sketch, cells, shortlist)
+            # Growing batches, since each may tighten the bound.
+            scored, batch = bisect_left(distances, scored_below), FIRST_SCORED + self._ranking.count
+            while (within := bisect_right(distances, self._hamming_bound())) > scored:
+                end = min(within, scored + max(batch, scored))
+                self._ranking.consider(self._rows.take(positions[scored:end]))
+                scored, batch = end, batch * WIDENING
+            if within < shortlist or shortlist >= most:
+                return within < shortlist
+            scored_below = distances[-1]
+            scanned = len(self._rows) * len(cells) // len(self._scores)
             shortlist = min(most, max(shortlist * WIDENING, scanned // SCANNED_PER_SHORTLISTED))
 
+    def _hamming_bound(self) -> float:
+        """Each bit of two sketches differs with probability angle / pi, so their distance is binomial."""
+        if self._ranking.radius >= self._length:
+            return BITS
+        share = math.asin(self._ranking.radius / self._length) / math.pi
+        return BITS * share + HAMMING_DEVIATIONS * math.sqrt(BITS * share * (1 - share)) + 1
 
-def _score(distances: list[int], positions: Integers, rows: Integers, ranking: Ranking, length: float) -> bool:
-    """Scores a shortlist in growing batches, since each may tighten the bound. True if the bound cut it short."""
-    scored, batch = 0, FIRST_SCORED + ranking.count
-    while (within := bisect_right(distances, _hamming_bound(ranking.radius, length))) > scored:
-        end = min(within, scored + batch)
-        ranking.consider(rows.take(positions[scored:end]))
-        scored, batch = end, batch * WIDENING
-    return within < len(distances)
-
-
-def _hamming_bound(radius: float, length: float) -> float:
-    """Each bit of two sketches differs with probability angle / pi, so their distance is binomial."""
-    if radius >= length:
-        return BITS
-    share = math.asin(radius / length) / math.pi
-    return BITS * share + HAMMING_DEVIATIONS * math.sqrt(BITS * share * (1 - share)) + 1
-
-
-def _cells_within(scores: Floats, spread: float, radius: float, length: float) -> Integers:
-    """Turning an offset by an angle disturbs each of its cell scores by about tan(angle) times their usual size."""
-    if radius >= length:
-        return np.arange(len(scores))
-    margin = CELL_DEVIATIONS * spread * length * math.tan(math.asin(radius / length))
-    return (scores >= float(scores[scores.argmax()]) - margin).nonzero()[0]
+    def _promising_cells(self) -> Integers:
+        """Turning an offset by an angle moves each of its cell scores by about tan(angle) times their spread."""
+        if self._ranking.radius >= self._length:
+            return np.isfinite(self._scores).nonzero()[0]
+        step = self._length * math.tan(math.asin(self._ranking.radius / self._length))
+        margin = CELL_DEVIATIONS * self._sketches.sketcher.spread * step
+        return (self._scores >= self._best_score - margin).nonzero()[0]

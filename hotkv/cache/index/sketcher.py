@@ -19,7 +19,7 @@ SEED = 1
 class Projection:
     """A seeded random map to BITS dimensions, which keeps lengths and angles on average.
 
-    It flips signs at random, lays the vector out as a grid, and rotates the grid's rows and then its columns. That
+    It flips signs at random, lays the vector out as a grid, and rotates the grid's columns and then its rows. That
     mixes about as well as one dense matrix, with a fiftieth of the memory traffic.
     """
 
@@ -27,13 +27,13 @@ class Projection:
 
     def __init__(self, dims: int) -> None:
         random = np.random.default_rng(SEED)
-        height = 16 if dims > 64 else 1
-        width = math.ceil(dims / height)
+        width = 16 if dims > 64 else 1
+        height = math.ceil(dims / width)
         self._grid = (height, width)
         self._padding = height * width - dims
         self._signs = random.choice(np.array([-1, 1], np.float32), dims)
-        self._left = _orthonormal(random, height, height)
-        self._right = _orthonormal(random, width, BITS // height) * math.sqrt(max(1, height * width / BITS))
+        self._left = _orthonormal(random, BITS // width, height)
+        self._right = _orthonormal(random, width, width) * math.sqrt(max(1, height * width / BITS))
 
     def __call__(self, points: Floats) -> Floats:
         """Takes one point or a table of them."""
@@ -41,21 +41,36 @@ class Projection:
         leading = points.shape[:-1]
         if self._padding:
             flipped = np.concatenate((flipped, np.zeros((*leading, self._padding), np.float32)), axis=-1)
-        projected: Floats = self._left @ (flipped.reshape(leading + self._grid) @ self._right)
+        projected: Floats = self._left @ flipped.reshape(leading + self._grid) @ self._right
         return projected.reshape((*leading, BITS))
 
 
 def _orthonormal(random: np.random.Generator, rows: int, columns: int) -> Floats:
-    tall, _ = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
-    return np.ascontiguousarray(tall if rows >= columns else tall.T, np.float32)
+    wide = random.standard_normal((min(rows, columns), max(rows, columns)), np.float32)
+    with one_thread():
+        faiss.matrix_qr(wide.shape[1], wide.shape[0], swig_ptr(wide))
+    return wide if rows <= columns else wide.T.copy()
 
 
 def cell_count(entries: int) -> int:
     return 1 if entries < CELLS_FROM_ENTRIES else 2 * math.isqrt(entries)
 
 
-def sample_size(cells: int) -> int:
-    return max(SMALLEST_SAMPLE, SAMPLE_PER_CELL * cells)
+class Sample:
+    """What training needs of some points: their mean, and the components that cells depend on."""
+
+    def __init__(self, projection: Projection, cells: int) -> None:
+        self.projection = projection
+        self.cells = cells
+        self.size = self.missing = max(SMALLEST_SAMPLE, SAMPLE_PER_CELL * cells)
+        self.leading: list[Floats] = []
+        self.total = np.zeros(BITS)
+
+    def add(self, points: Floats) -> None:
+        projected = self.projection(points)
+        self.leading.append(projected[:, :CELL_DIMS].copy())
+        self.total += projected.sum(axis=0)
+        self.missing -= len(points)
 
 
 class Sketcher:
@@ -63,16 +78,17 @@ class Sketcher:
 
     __slots__ = ("_centre", "_centroids", "_projection", "cells", "spread")
 
-    def __init__(self, projection: Projection, sample: list[Floats], cells: int) -> None:
-        """`sample` holds tables of projected points."""
-        self._projection = projection
-        self._centre: Floats = np.mean([table.mean(axis=0) for table in sample], axis=0)
-        self.cells = cells
+    def __init__(self, sample: Sample) -> None:
+        self._projection = sample.projection
+        self._centre = (sample.total / sample.size).astype(np.float32)
+        self.cells = sample.cells
         self._centroids = np.zeros((1, CELL_DIMS), np.float32)
         self.spread = 0.0
-        """The typical size of a cell's score, for an offset of unit length."""
-        if cells > 1:
-            self._train(np.concatenate([table[:, :CELL_DIMS] for table in sample]) - self._centre[:CELL_DIMS])
+        """How much a cell's score typically moves when an offset takes a step of unit length."""
+        if self.cells > 1:
+            directions = np.concatenate(sample.leading)
+            directions -= self._centre[:CELL_DIMS]
+            self._train(directions)
 
     def _train(self, directions: Floats) -> None:
         means = faiss.Kmeans(CELL_DIMS, self.cells, niter=TRAINING_ROUNDS, spherical=True, seed=SEED)
@@ -81,8 +97,16 @@ class Sketcher:
             faiss.normalize_L2(directions)
             means.train(directions)
         self._centroids = means.centroids
-        scores = np.array([self.scores(direction) for direction in directions[:: len(directions) // 64]])
-        self.spread = math.sqrt(np.square(scores).mean() * CELL_DIMS / BITS)
+        self.spread = self._measure_spread(directions[:: len(directions) // SMALLEST_SAMPLE])
+
+    def _measure_spread(self, directions: Floats) -> float:
+        """Neighbours differ in the ways that the members of a cell differ from its centroid."""
+        centroids = self._centroids[self.assign(directions)]
+        turns = directions - centroids * (directions * centroids).sum(axis=1, keepdims=True)
+        with one_thread():
+            faiss.normalize_L2(turns)
+        variance = np.square([self.scores(turn) for turn in turns]).mean()
+        return math.sqrt(max(variance, 1 / CELL_DIMS) * CELL_DIMS / BITS)
 
     def offsets(self, points: Floats) -> Floats:
         return self._projection(points) - self._centre

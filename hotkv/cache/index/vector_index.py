@@ -14,10 +14,11 @@ from hotkv.cache.index.vectors import Ranking, Vectors
 
 Item = TypeVar("Item")
 
-BOOKKEEPING_BYTES = 170
-"""Per entry, beside its vector: the sketch with its list's spare room, the digest, and the tables below."""
-ADDS_PER_SLICE = 24
-"""Adds do upkeep too, so that it keeps pace with them whether or not anyone ticks."""
+BOOKKEEPING_BYTES = 230
+"""Per entry, beside its vector: the sketch, the digest, the tables below, and the room that growth leaves spare."""
+UPKEEP_PER_ADD = 8
+"""Adds do this many entries' upkeep each, a slice at a time, so that it outruns them whether or not anyone ticks."""
+SLICES_PER_TICK = 2
 
 
 class VectorIndex(Generic[Item]):
@@ -28,7 +29,6 @@ class VectorIndex(Generic[Item]):
     """
 
     __slots__ = (
-        "_adds",
         "_background",
         "_free_slots",
         "_items",
@@ -49,7 +49,6 @@ class VectorIndex(Generic[Item]):
         self._background = background
         self._scopes: dict[bytes, Scope] = {}
         self._rebuilds: dict[Scope, Generator[None, None, None]] = {}
-        self._adds = 0
         # By row
         self._items: list[Item] = []
         self._scope_of: list[Scope] = []
@@ -73,9 +72,11 @@ class VectorIndex(Generic[Item]):
         slot = self._enter(item, members, len(members.rows))
         members.append(row, probe)
         self._plan_upkeep(members)
-        self._adds += 1
-        if members in self._rebuilds and self._adds % ADDS_PER_SLICE == 0:
-            self._advance(members)
+        if members in self._rebuilds:
+            members.upkeep_owed += UPKEEP_PER_ADD
+            if members.upkeep_owed >= members.slice_size:
+                members.upkeep_owed = 0
+                self._advance(members)
         return slot
 
     def remove(self, slot: int) -> None:
@@ -148,9 +149,10 @@ class VectorIndex(Generic[Item]):
         return bool(self._rebuilds)
 
     def tick(self) -> None:
-        """Does one slice of upkeep. Scopes take turns."""
-        if self._rebuilds:
-            self._advance(next(iter(self._rebuilds)))
+        """Does a bounded amount of upkeep. Scopes take turns."""
+        for _ in range(SLICES_PER_TICK):
+            if self._rebuilds:
+                self._advance(next(iter(self._rebuilds)))
 
     def _scope(self, name: bytes) -> Scope:
         if name not in self._scopes:

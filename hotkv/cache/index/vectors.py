@@ -2,12 +2,14 @@
 
 from array import array
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from hotkv.cache.index.arrays import Distances, Floats, Integers
 from hotkv.cache.index.matrix import Matrix
 from hotkv.cache.index.metrics import DIGEST_BYTES, IDENTICAL, Metric, Probe
+from hotkv.cache.index.sketcher import Projection
 from hotkv.errors import HotKVError
 from hotkv.limits import KIB
 
@@ -18,12 +20,14 @@ BLOCK_BYTES = 256 * KIB
 class Vectors:
     """A dump is the row's bytes and then its digest, as docs/vector-index.md specifies."""
 
-    __slots__ = ("_digests", "_matrix", "metric")
-
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
         self._matrix = Matrix(metric.width)
         self._digests = array("Q")
+
+    @cached_property
+    def projection(self) -> Projection:
+        return Projection(self.metric.dims)
 
     def append(self, probe: Probe) -> None:
         self._extend(self.metric.encode(probe), [self.metric.digest(probe)])
