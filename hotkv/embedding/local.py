@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 from hotkv.cache.embedder import PROBE, UNKNOWN_MODEL_THRESHOLD, Embedded, fingerprint_of
-from hotkv.cache.guard.notes import PARTLY_READ, write_sketches
+from hotkv.cache.guard.notes import FITTED_MODEL, PARTLY_READ
 from hotkv.embedding.failure import EmbedderError, checked_vector
 from hotkv.embedding.files import model_file
 from hotkv.settings import EmbedderSettings
@@ -74,14 +74,11 @@ class LocalEmbedder:
         head = text[: self._window * CHARACTERS_PER_TOKEN]
         readable = (self._config.prefix + head).encode(errors="replace").decode()
         ids = self._tokenizer.encode(readable, encode_special_tokens=True).ids
-        states = self._run(ids)
-        vector = checked_vector(self._name, self._pool(states))
+        vector = checked_vector(self._name, self._pool(self._run(ids)))
         vector /= np.sqrt(vector @ vector) or 1.0
         if len(ids) >= self._window or len(head) < len(text):
             return Embedded(vector, PARTLY_READ)
-        if self._fitted:
-            return Embedded(vector, write_sketches(self._tokenizer.decode_tokens(ids[1:-1]), states[1:-1], vector))
-        return Embedded(vector)
+        return Embedded(vector, FITTED_MODEL if self._fitted else b"")
 
     def _run(self, ids: list[int]) -> NDArray[np.float32]:
         columns = {"input_ids": ids, "attention_mask": [1] * len(ids), "position_ids": list(range(len(ids)))}

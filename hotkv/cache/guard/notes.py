@@ -1,12 +1,7 @@
-"""The notes that an embedder leaves for the guard. They are stored with each entry, so the format must hold."""
-
-from collections.abc import Sequence
-
-import numpy as np
-from numpy.typing import NDArray
+"""The notes that an embedder can leave for the guard. They are stored with each entry, so these bytes must hold."""
 
 PARTLY_READ = b"\x01"
+"""The text ran past the model's window, so its vector says nothing of the rest."""
 
-
-def write_sketches(tokens: Sequence[str], states: NDArray[np.float32], sentence: NDArray[np.float32]) -> bytes:
-    return b""
+FITTED_MODEL = b"\x02"
+"""The vector is from the model that the guard's weights were fitted to, so the guard knows what a similarity means."""

@@ -1,0 +1,58 @@
+"""Takes two texts through the guard's rules, and measures what the rules leave open."""
+
+import re
+from functools import cached_property, lru_cache
+
+from hotkv.cache.guard.comparison import compare
+from hotkv.cache.guard.evidence import Evidence, gather
+from hotkv.cache.guard.language import Language
+from hotkv.cache.guard.reading import Reading
+from hotkv.cache.guard.rules import conflict
+from hotkv.cache.guard.spelling import respelt
+from hotkv.cache.guard.tokens import Tokenizer
+from hotkv.cache.guard.vocabulary import Detector, winner
+
+REMEMBERED_TEXTS = 1_024
+
+_QUOTATION = re.compile(r"""["“„«`]([^"“”„«»`]+)["”“»`]|(?<!\w)['‘]([^'‘’]+)['’](?!\w)""")
+_MARKS = re.compile(r"[\s.,;:!?¿¡]+")
+
+
+class Examiner:
+    def __init__(self) -> None:
+        self._tokenizers: dict[str, Tokenizer] = {}
+        self._votes = lru_cache(REMEMBERED_TEXTS)(lambda text: self._detector.votes(text))
+        self._reading = lru_cache(REMEMBERED_TEXTS)(self._read)
+
+    @cached_property
+    def _detector(self) -> Detector:
+        return Detector()
+
+    def examine(self, first: str, second: str) -> str | Evidence | None:
+        """A reason to refuse; None if every term is accounted for; or else the evidence on those that are not."""
+        code = winner(self._votes(first), self._votes(second))
+        if code is None:
+            return None if _bare(first) == _bare(second) else "language"
+        a, b = self._reading(first, code), self._reading(second, code)
+        tokenizer = self._tokenizers[code]
+        a = respelt(a, b, tokenizer)
+        b = respelt(b, a, tokenizer)
+        sides = compare(a, b, tokenizer.language)
+        if reason := conflict(*sides, tokenizer.language):
+            return reason
+        if (quoted := _quotations(first)) and (also_quoted := _quotations(second)) and quoted != also_quoted:
+            return "wording"
+        return gather(*sides, tokenizer.language) if sides[0].unmatched or sides[1].unmatched else None
+
+    def _read(self, text: str, code: str) -> Reading:
+        if code not in self._tokenizers:
+            self._tokenizers[code] = Tokenizer(Language(code))
+        return Reading(self._tokenizers[code].split(text), self._tokenizers[code])
+
+
+def _bare(text: str) -> str:
+    return _MARKS.sub(" ", text.casefold()).strip()
+
+
+def _quotations(text: str) -> list[str]:
+    return [_bare(double or single) for double, single in _QUOTATION.findall(text)]

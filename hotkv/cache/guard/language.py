@@ -1,0 +1,157 @@
+"""What the guard knows about the words of one language, from languages/<code>.toml."""
+
+import tomllib
+from collections.abc import Iterator
+from enum import Enum, auto
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from Stemmer import Stemmer
+
+from hotkv.cache.guard.vocabulary import fold, words_by_frequency
+
+UNKNOWN_ZIPF = 2.5
+LONGEST_PHRASE = 6
+
+
+class Kind(Enum):
+    CONTENT = auto()
+    LIGHT = auto()
+    DATE = auto()
+    UNIT = auto()
+    NUMBER = auto()
+    CODE = auto()
+    FUNCTION = auto()
+    ARTICLE = auto()
+    PREPOSITION = auto()
+    ROLE = auto()
+    PERSON = auto()
+    CONJUNCTION = auto()
+    CONDITION = auto()
+    NEGATION = auto()
+    QUESTION = auto()
+    COURTESY = auto()
+    GREETING = auto()
+    BREAK = auto()
+
+
+class Sense(NamedTuple):
+    kind: Kind
+    key: str
+    """The same for all inflections and listed synonyms."""
+
+
+Phrase = tuple[str, ...]
+Sides = dict[int, int]
+"""For each set of rival words that a word is in, the side that it is on."""
+
+_PLAIN_LISTS = {
+    "courtesy": Kind.COURTESY,
+    "function_words": Kind.FUNCTION,
+    "prepositions": Kind.PREPOSITION,
+    "articles": Kind.ARTICLE,
+    "conjunctions": Kind.CONJUNCTION,
+    "clause_openers": Kind.BREAK,
+    "conditions": Kind.CONDITION,
+    "negations": Kind.NEGATION,
+}
+_NAMED_LISTS = {"people": Kind.PERSON, "roles": Kind.ROLE, "questions": Kind.QUESTION}
+
+
+class Language:
+    """Grammar words are matched as written. Words that carry meaning are matched by stem, so lists need one form."""
+
+    def __init__(self, code: str) -> None:
+        data = tomllib.loads((files(__package__) / "languages" / f"{code}.toml").read_text(encoding="utf-8"))
+        self.code = code
+        self.stem = Stemmer(code, 0).stemWord
+        self.decimal_mark: str = data["decimal_mark"]
+        self.twelve_hour_clock: bool = data.get("twelve_hour_clock", False)
+        self.capitals_mark_names: bool = data.get("capitals_mark_names", False)
+        self.joins_particles: bool = data.get("joins_particles", False)
+        self.negating_ending: str | None = data.get("negating_ending")
+        self._respellings: dict[str, str] = data.get("respellings", {})
+        self.rewrites = {self.spell(word): self._phrase(meant) for word, meant in data["rewrites"].items()}
+        self.endings: dict[str, str] = data.get("endings", {})
+        self.ordinal_endings, self.ones, self.particles, self.prefixes, self.subjects = (
+            frozenset(word for (word,) in self._phrases(data.get(name, "")))
+            for name in ("ordinal_endings", "ones", "particles", "prefixes", "subjects")
+        )
+        self.zipf: dict[str, float] = {}
+        for zipf, lines in reversed(list(words_by_frequency(code))):
+            self.zipf.update(dict.fromkeys(self._respell(lines).split(), zipf))
+
+        self.by_words: dict[Phrase, Sense] = {}
+        self.by_stems: dict[Phrase, Sense] = {}
+        self.sides: dict[str, Sides] = {}
+        self.slight_sides: dict[str, Sides] = {}
+        self._learn_grammar(data)
+        self._learn_meanings(data)
+        self.failures = self._keys(data["failures"])
+        self.verbatim = self._keys(data["verbatim"])
+        self.implied = {question: self._keys(listed) for question, listed in data["implied"].items()}
+        self.openings = frozenset(phrase[:2] for phrase in (*self.by_words, *self.by_stems) if len(phrase) > 1)
+
+    def spell(self, word: str) -> str:
+        return self._respell(fold(word))
+
+    def _respell(self, text: str) -> str:
+        for typed, meant in self._respellings.items():
+            text = text.replace(typed, meant)
+        return text
+
+    def _learn_grammar(self, data: dict[str, Any]) -> None:
+        for name, kind in _PLAIN_LISTS.items():
+            self.by_words.update({phrase: Sense(kind, " ".join(phrase)) for phrase in self._phrases(data[name])})
+        for name, kind in _NAMED_LISTS.items():
+            for key, listed in data[name].items():
+                self.by_words.update(dict.fromkeys(self._phrases(listed), Sense(kind, key)))
+        for listed in data["greetings"].split("|"):
+            phrases = list(self._phrases(listed))
+            self.by_words.update(dict.fromkeys(phrases, Sense(Kind.GREETING, " ".join(phrases[0]))))
+        for group, line in enumerate([*data["slight_opposites"], data["greetings"]]):
+            for side, listed in enumerate(line.split("|")):
+                for phrase in self._phrases(listed):
+                    self.slight_sides.setdefault(" ".join(phrase), {})[group] = side
+
+    def _learn_meanings(self, data: dict[str, Any]) -> None:
+        for listed in data["synonyms"]:
+            self._equate(listed, Kind.CONTENT)
+        for phrase in self._phrases(data["light_words"]):
+            light = self._key(phrase)
+            self.by_stems[self._stems(phrase)] = Sense(Kind.LIGHT, light)
+        for name, kind in (("dates", Kind.DATE), ("units", Kind.UNIT)):
+            for line in data[name]:
+                for listed in line.split("|"):
+                    self._equate(listed, kind)
+        rivals = [*data["opposites"], *data["dates"], *data["units"]]
+        rivals += [line.replace(",", "|") for line in data["alternatives"]]
+        for group, line in enumerate(rivals):
+            for side, listed in enumerate(line.split("|")):
+                for phrase in self._phrases(listed):
+                    sense = self.by_stems.setdefault(self._stems(phrase), Sense(Kind.CONTENT, self._key(phrase)))
+                    self.sides.setdefault(sense.key, {})[group] = side
+
+    def _equate(self, listed: str, kind: Kind) -> None:
+        phrases = list(self._phrases(listed))
+        self.by_stems.update(dict.fromkeys(map(self._stems, phrases), Sense(kind, self._key(phrases[0]))))
+
+    def _keys(self, listed: str) -> frozenset[str]:
+        return frozenset(map(self._key, self._phrases(listed)))
+
+    def _key(self, phrase: Phrase) -> str:
+        stems = self._stems(phrase)
+        return self.by_stems[stems].key if stems in self.by_stems else " ".join(stems)
+
+    def _stems(self, phrase: Phrase) -> Phrase:
+        return tuple(map(self.stem, phrase))
+
+    def _phrase(self, written: str) -> Phrase:
+        return tuple(self.spell(written).replace("'", " ").split())
+
+    def _phrases(self, listed: str) -> Iterator[Phrase]:
+        return (self._phrase(written) for written in listed.split(",") if written.strip())
+
+
+def opposed(first: Sides, second: Sides) -> bool:
+    return any(second.get(group, side) != side for group, side in first.items())

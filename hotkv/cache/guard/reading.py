@@ -1,0 +1,144 @@
+"""One text as the guard understands it: the terms that carry its meaning, and what the grammar does to them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hotkv.cache.guard.language import LONGEST_PHRASE, Kind, Language, Sense
+from hotkv.cache.guard.tokens import Token, Tokenizer
+
+# How many terms a negation or a preposition reaches, unless the clause ends first.
+REACH = 3
+
+_TERMS = (Kind.CONTENT, Kind.LIGHT, Kind.DATE, Kind.UNIT, Kind.NUMBER, Kind.CODE)
+_UNSPOKEN = (Kind.COURTESY, Kind.GREETING, Kind.ARTICLE)
+_WHEN_AND_WHERE = (Sense(Kind.QUESTION, "when"), Sense(Kind.QUESTION, "where"))
+_LINKS = (Kind.PREPOSITION, Kind.ROLE)
+
+
+@dataclass(slots=True)
+class Term:
+    key: str
+    kind: Kind
+    word: str
+    zipf: float
+    weight: float
+    """From 0.03 for a common word that says little, to 1 for a rare one."""
+    is_name: bool
+    in_condition: bool
+    after_preposition: bool
+
+
+class Reading:
+    """No parser is involved: negations and prepositions simply reach over the next few terms of their clause."""
+
+    def __init__(self, tokens: list[Token], tokenizer: Tokenizer) -> None:
+        self.tokens = tokens
+        self.words = [token.word for token in tokens if token.sense.kind is not Kind.BREAK or token.word.isalpha()]
+        phrases = list(_phrases(_with_particles_joined(tokens, tokenizer), tokenizer.language))
+        self.phrases = _with_clauses_marked(phrases, tokenizer.language)
+        self.terms: dict[str, Term] = {}
+        self.senses: list[Sense] = []
+        """In order, less articles and courtesies."""
+        self.questions: set[str] = set()
+        self.roles: set[tuple[str, str]] = set()
+        self.negations = 0
+        self.negated: set[str] = set()
+        self.affirmed: set[str] = set()
+        self.slight: list[str] = []
+        self._read(self.phrases, tokenizer.language)
+
+    def _read(self, phrases: list[Token], language: Language) -> None:
+        shows_names = language.capitals_mark_names and sum(token.capital for token in phrases) <= 0.7 * len(phrases)
+        role, role_reach, negation_reach, in_condition, opens_clause = "", 0, 0, False, True
+        for word, _, sense, zipf, capital in phrases:
+            kind, key = sense
+            is_name = capital and shows_names and not opens_clause
+            if is_name and word == "a":
+                kind, key = sense = Sense(Kind.CODE, word)
+            if kind in _TERMS:
+                if key not in self.terms:
+                    weight = min(max((6.5 - zipf) / 3, 0.1), 1.0) * (0.3 if kind is Kind.LIGHT else 1.0)
+                    self.terms[key] = Term(key, kind, word, zipf, weight, is_name, in_condition, role_reach > 0)
+                (self.negated if negation_reach > 0 else self.affirmed).add(key)
+                if role_reach > 0:
+                    self.roles.add((key, role))
+                role_reach -= 1
+                negation_reach -= 1
+            elif kind in _LINKS:
+                role, role_reach = key, REACH
+            elif kind is Kind.PERSON and role_reach == REACH:
+                self.roles.add((key, role))
+                role_reach = 0
+            elif kind is Kind.NEGATION:
+                self.negations += 1
+                negation_reach = REACH
+            elif kind is Kind.QUESTION:
+                self.questions.add(key)
+            elif kind is Kind.BREAK or kind is Kind.CONDITION or kind is Kind.CONJUNCTION:
+                role_reach = negation_reach = 0
+                in_condition = kind is Kind.CONDITION
+            if word in language.slight_sides and not (kind is Kind.GREETING and opens_clause):
+                self.slight.append(word)
+            if kind not in _UNSPOKEN:
+                self.senses.append(sense)
+            opens_clause = kind is Kind.BREAK or (opens_clause and kind is Kind.GREETING)
+
+
+def _with_clauses_marked(phrases: list[Token], language: Language) -> list[Token]:
+    """In "it froze when I paid" and "a cafe where we can work", the question word asks nothing."""
+    for place, phrase in enumerate(phrases[:-1]):
+        if phrase.sense not in _WHEN_AND_WHERE or phrases[place + 1].word not in language.subjects:
+            continue
+        if place == 0 or phrases[place - 1].sense.kind is not Kind.COURTESY:
+            phrases[place] = phrase._replace(sense=Sense(Kind.CONDITION, phrase.word))
+    return phrases
+
+
+def _phrases(tokens: list[Token], language: Language) -> Iterator[Token]:
+    """Joins each run of words that the language lists as a phrase, the longest first."""
+    words = tuple([token.word for token in tokens])
+    stems = tuple([token.stem for token in tokens])
+    start = 0
+    while start < len(tokens):
+        token, length = tokens[start], 1
+        if words[start : start + 2] in language.openings or stems[start : start + 2] in language.openings:
+            for end in range(min(start + LONGEST_PHRASE, len(tokens)), start + 1, -1):
+                if sense := language.by_words.get(words[start:end]) or language.by_stems.get(stems[start:end]):
+                    token, length = token._replace(word=" ".join(words[start:end]), sense=sense), end - start
+                    break
+        yield token
+        start += length
+
+
+def _with_particles_joined(tokens: list[Token], tokenizer: Tokenizer) -> list[Token]:
+    """Brings a particle that ends a clause back to its verb: "turn alerts off", "ich melde mich ab"."""
+    language = tokenizer.language
+    joined: list[Token] = []
+    for position, token in enumerate(tokens):
+        joined.append(token)
+        if token.word not in language.particles:
+            continue
+        if position + 1 < len(tokens) and tokens[position + 1].sense.kind is not Kind.BREAK:
+            continue
+        for verb_at in range(len(joined) - 2, -1, -1):
+            verb = joined[verb_at]
+            if verb.sense.kind is Kind.BREAK:
+                break
+            if (verb.stem, token.stem) in language.by_stems:
+                joined.insert(verb_at + 1, joined.pop())
+                break
+            if language.joins_particles and (infinitive := _infinitive(token.word, verb, language)):
+                joined[verb_at] = tokenizer.token(infinitive)
+                joined.pop()
+                break
+        else:
+            if language.joins_particles:
+                joined[-1] = token._replace(sense=Sense(Kind.CONTENT, token.word))
+    return joined
+
+
+def _infinitive(particle: str, verb: Token, language: Language) -> str | None:
+    if verb.sense.kind not in (Kind.CONTENT, Kind.LIGHT):
+        return None
+    infinitive = particle + verb.stem.removesuffix("t" if verb.word == verb.stem else "") + "en"
+    return infinitive if infinitive in language.zipf else None
