@@ -1,5 +1,6 @@
 """Servers in processes of their own, load, and result rows. The tests start their processes through this too."""
 
+import itertools
 import json
 import os
 import re
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ import psutil
 import redis
 
 SERVER_CORE, LOAD_CORE = 0, 1
+ANSWER = b"answer " * 100
 
 
 def free_port() -> int:
@@ -136,6 +138,28 @@ def throughput(
         on_core(core, ["redis-benchmark", *options, *command]), capture_output=True, text=True, check=True
     ).stdout
     return float(re.findall(r'","([\d.]+)"', output.splitlines()[-1])[0])
+
+
+def send_all(client: redis.Redis, commands: Iterable[Sequence[object]], batch: int = 2000) -> None:
+    commands = iter(commands)
+    while some := list(itertools.islice(commands, batch)):
+        pipeline = client.pipeline(transaction=False)
+        for command in some:
+            pipeline.execute_command(*command)
+        pipeline.execute()
+
+
+def fill_exact(client: redis.Redis, entries: int, namespace: str = "bench", *options: object) -> None:
+    """700-byte answers, each with its own usage, under the prompts that `prompt:__rand_int__` asks for."""
+    client.execute_command("PCACHE.CREATE", namespace)
+    usage = "MODEL", "claude-sonnet-5-5", "CACHEREAD", 2200, "INPUT", 100, "OUTPUT"
+    send_all(
+        client,
+        (
+            ("PCACHE.SET", namespace, f"prompt:{n:012d}", ANSWER, *usage, 100 + n % 900, *options)
+            for n in range(entries)
+        ),
+    )
 
 
 def median_seconds(call: Callable[[int], object], times: int) -> float:

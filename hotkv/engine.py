@@ -73,7 +73,7 @@ class Engine:
         self.caches.store.post_hits(now)
         self.caches.store.save_hit_counts(NEVER)
 
-    def restore(self, rows: Iterable[tuple[int, int, Fields]], now: int) -> None:
+    def restore(self, rows: Iterable[tuple[int, int, Fields]], now: int, shards: int = 1) -> None:
         """Takes (id, kind, fields) in the order of their ids."""
         ledger, caches = self.ledger, self.caches
         progress: list[Progress] = []
@@ -81,6 +81,8 @@ class Engine:
 
         def restore_progress(row_id: int, fields: Fields) -> None:
             progress.append(Progress(row_id, *fields))
+            if row_id < -shards:
+                self.changes.delete(progress[-1])
             self.changes.sequence = max(each.sequence for each in progress) + _IDS_SKIPPED_AT_START
             ledger.receipts.steady_ms = min(each.steady_ms for each in progress)
 

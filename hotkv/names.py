@@ -28,6 +28,10 @@ def slot_of(name: bytes) -> int:
     return crc_hqx(name, 0) % SLOTS
 
 
+def shard_slots(shard: int, shards: int) -> range:
+    return range(shard * SLOTS // shards, (shard + 1) * SLOTS // shards)
+
+
 def glob(pattern: bytes) -> Matcher:
     """Each run between two stars takes its leftmost match and is never retried, so no pattern backtracks."""
     if len(pattern) > limits.PATTERN_BYTES:

@@ -52,6 +52,10 @@ class Settings(BaseSettings):
     tls_cert: Path | None = None
     tls_key: Path | None = None
     embedders: dict[str, EmbedderSettings] = {}
+    store: SecretStr | None = None
+    shards: int | None = Field(default=None, ge=1, le=limits.SHARDS)
+    announce: str | None = Field(default=None, pattern=r"^\S+:\d{1,5}$")
+    lease_seconds: float = Field(default=5, ge=1, le=600)
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any) -> tuple[Any, ...]:
@@ -67,6 +71,22 @@ class Settings(BaseSettings):
         if self.password and "default" in self.users:
             raise ValueError("password and [users.default] both define the default user: keep one")
         return self
+
+    @model_validator(mode="after")
+    def _has_one_store(self) -> Self:
+        if self.store and not is_postgres_url(self.store.get_secret_value()):
+            raise ValueError("store is a URL that starts with postgresql://; a folder goes in dir")
+        if self.store and self.memory:
+            raise ValueError("give store or memory, not both")
+        if self.shards and not self.store:
+            raise ValueError("shards needs a PostgreSQL store")
+        if self.shards and not self.announce and self.bind in ("", "0.0.0.0", "::"):
+            raise ValueError("clients cannot be sent to this bind address: give announce, as host:port")
+        return self
+
+
+def is_postgres_url(text: str) -> bool:
+    return text.startswith(("postgresql://", "postgres://"))
 
 
 def load_settings(file: Path | None = None, **flags: Any) -> Settings:

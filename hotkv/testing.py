@@ -22,13 +22,13 @@ class EmbeddedServer:
     """Serves on a free loopback port, from a thread of its own, so it suits sync and async tests alike.
 
     `embedder` turns a text into a vector, in place of the default model. `now` is where the server's clock starts.
-    Other keywords are the server's settings; data stays in memory unless `dir` is among them.
+    Other keywords are the server's settings; data stays in memory unless `dir` or `store` is among them.
     """
 
     def __init__(
         self, embedder: Callable[[str], Sequence[float]] | None = None, now: datetime | None = None, **settings: Any
     ) -> None:
-        defaults: dict[str, Any] = {"port": 0, "memory": "dir" not in settings}
+        defaults: dict[str, Any] = {"port": 0, "memory": not {"dir", "store"} & settings.keys()}
         self._settings = Settings(**defaults | settings)
         self._embedder = embedder
         self._clock = Clock()

@@ -4,12 +4,29 @@ import os
 
 import pytest
 
+from benchmarks.postgres import Postgres, programs
 from tests.support import Caller
 
 
 @pytest.fixture
 def kv(hotkv_server):
     return Caller(hotkv_server.client(decode_responses=True, protocol=3))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs() is None:
+        pytest.skip("PostgreSQL is not installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def stored(request, tmp_path):
+    """The settings of a server that keeps its data, in each kind of store."""
+    if request.param == "sqlite":
+        return {"dir": tmp_path / "data"}
+    return {"store": request.getfixturevalue("postgres").new_database()}
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,9 +4,10 @@ import sys
 
 import typer
 
+from hotkv.cli.data import backup, copy
 from hotkv.cli.prefix import prefix
 from hotkv.cli.replay import replay
-from hotkv.cli.serve import backup, serve
+from hotkv.cli.serve import serve
 from hotkv.errors import HotKVError
 
 app = typer.Typer(
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, replay, prefix, backup):
+for command in (serve, replay, prefix, backup, copy):
     app.command()(command)
 
 

@@ -1,9 +1,8 @@
-"""`hotkv serve` and `hotkv backup`."""
+"""`hotkv serve`."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 Config = Annotated[Path | None, Option("--config", envvar="HOTKV_CONFIG", help="A TOML file of settings.")]
@@ -23,6 +22,9 @@ def serve(
     http_port: Annotated[int | None, Option(help="Serve the dashboard, /metrics and /healthz here.")] = None,
     tls_cert: Annotated[Path | None, Option(help="A PEM certificate chain; turns TLS on.")] = None,
     tls_key: Annotated[Path | None, Option(help="Its private key.")] = None,
+    store: Annotated[str | None, Option(help="Keep data in PostgreSQL: postgresql://user@host/database.")] = None,
+    shards: Annotated[int | None, Option(help="With --store: be one process of a cluster of N shards.")] = None,
+    announce: Annotated[str | None, Option(help="The host:port that cluster clients reach this process at.")] = None,
 ) -> None:
     """Run the server. Each flag is also a HOTKV_* variable and a key in the config file."""
     from functools import partial
@@ -43,16 +45,8 @@ def serve(
             http_port=http_port,
             tls_cert=tls_cert,
             tls_key=tls_key,
+            store=store,
+            shards=shards,
+            announce=announce,
         )
     )
-
-
-def backup(
-    file: Annotated[Path, typer.Argument(help="The copy to make.")], config: Config = None, folder: Folder = None
-) -> None:
-    """Copy a server's data to one file, whether or not the server is running."""
-    from hotkv.settings import load_settings
-    from hotkv.storage.sqlite import back_up
-
-    back_up(load_settings(config, dir=folder).dir, file)
-    typer.echo(f"Backed up to {file}")

@@ -45,6 +45,8 @@ class Command:
         self.name = name
         self.summary = inspect.getdoc(handler) or ""
         self.group = handler.__module__.rpartition(".")[2]
+        self.about_server = handler.__module__.startswith("hotkv.server.")
+        """It reads and changes no data."""
         self.effect = effect
         self.writes = effect is not Effect.READ
         self.durable = effect is Effect.DURABLE
@@ -97,7 +99,7 @@ def command(
 ) -> Callable[[Handler], Command]:
     """The handler's signature gives the arguments, and its docstring the summary.
 
-    `grows`: needs room under maxmemory. `fast`: a read that takes constant time, so it is not timed for SLOWLOG.
+    `grows`: needs room under maxmemory. `fast`: a read of at most one name, its first argument, in constant time.
     `queued`: MULTI queues it. `prepare`: takes the handler's arguments, and asks the session for whatever the handler
     would have to wait for, so that EXEC can do that first.
     `reads_if`: it only reads when this word stands at this place.

@@ -1,5 +1,6 @@
 """The price table, and the one function that turns usage into money."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import ClassVar, NamedTuple
@@ -71,6 +72,7 @@ class PriceTable:
         self._catalog = Catalog()
         self._custom: dict[str, CustomPrice] = {}
         self._resolved: dict[str, Listing] = {}
+        self.edits = 0
 
     def bill(self, usage: Usage, now: int) -> Bill:
         spelling, tokens, rate, extra = usage
@@ -110,13 +112,22 @@ class PriceTable:
         row_id = -(1 << 62 | int.from_bytes(blake2b(model.encode(), digest_size=7).digest()))
         self.restore(row_id, (model, rates))
         self._changes.save(self._custom[model])
+        self.edits += 1
 
     def delete(self, spelling: str) -> bool:
         row = self._custom.pop(canonical(spelling), None)
         if row:
             self._changes.delete(row)
+            self.edits += 1
             self._resolved.clear()
         return row is not None
+
+    def replace_all(self, rows: Iterable[tuple[int, Fields]]) -> None:
+        """Takes the custom prices as other shards have left them."""
+        self._custom.clear()
+        self._resolved.clear()
+        for row_id, fields in rows:
+            self.restore(row_id, fields)
 
     def restore(self, row_id: int, fields: Fields) -> None:
         model, rates = fields

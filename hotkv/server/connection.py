@@ -48,7 +48,7 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         server, self._transport = self._server, cast(asyncio.Transport, transport)
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
-        self.client = Client(server, f"{host}:{port}", self._transport.abort)
+        self.client = Client(server, f"{host}:{port}", self.abort)
         self._parser = RequestParser(trusted=self.client.user is not NOBODY)
         self._transport.set_write_buffer_limits(limits.REPLY_BACKLOG_BYTES)
         server.gate.refresh(self.client)
@@ -103,7 +103,12 @@ class Connection(asyncio.Protocol):
         stuck = self._held and time.monotonic() - self._held_since > limits.COMMIT_WAIT_SECONDS
         stranger = self.client.user is NOBODY and now - self.client.connected_ms > limits.SECONDS_BEFORE_AUTH * 1000
         if stuck or stranger:
-            self._transport.abort()
+            self.abort()
+
+    def abort(self) -> None:
+        self.client.closing = self.client.interrupted = self._busy = True
+        self._held.clear()
+        self._transport.abort()
 
     def stop(self) -> None:
         """Runs nothing more, and closes once the replies so far are sent."""
@@ -113,8 +118,10 @@ class Connection(asyncio.Protocol):
     def _run(self, requests: list[Request]) -> int:
         """0 if all were answered and nothing stands in the way of more; otherwise 1 + how many were answered."""
         client, server = self.client, self._server
+        if server.member is not None and not server.member.serving() and client.closing:
+            return 1
         client.now = server.clock.wall_ms()
-        direct, large_bytes = client.direct, 0
+        direct, cleared, large_bytes = client.direct, client.cleared, 0
         out: list[bytes] = []
         reply: Reply
         remaining = iter(requests)
@@ -122,14 +129,14 @@ class Connection(asyncio.Protocol):
         for request in remaining:
             try:
                 run = direct.get(request[0])
-                if run is not None:
+                if run is not None and (cleared is None or (len(request) > 1 and request[1] in cleared)):
                     reply = run(client, request)
                     if type(reply) is bytes and len(reply) < SMALL_BYTES:
                         out += BULK_HEADERS[len(reply)], reply, b"\r\n"
                         continue
                 else:
                     reply = server.gate.run(client, request)
-                    direct = client.direct
+                    direct, cleared = client.direct, client.cleared
                 encoded = encode(reply, client.resp3)
             except HotKVError as error:
                 encoded = encode(error, client.resp3)
@@ -148,6 +155,8 @@ class Connection(asyncio.Protocol):
                 stopped = len(requests) - remaining.__length_hint__() + 1  # type: ignore[attr-defined]
                 break
         server.commands += stopped - 1 if stopped else len(requests)
+        if self._transport.is_closing():
+            return stopped
         if client.needs_commit or self._held:
             self._hold(b"".join(out))
         elif out:

@@ -10,10 +10,12 @@ from hotkv.handlers.command import Command, CommandTable, Role
 from hotkv.handlers.replies import Reply, status
 from hotkv.handlers.session import User, Wait
 from hotkv.server.client import Client, Transaction
+from hotkv.server.cluster.routing import Router
 from hotkv.server.users import NOBODY
 from hotkv.settings import Settings
 
 _QUEUED = status("QUEUED")
+_CLEARED_NAMES = 64
 _SLOWLOG_ENTRIES = 128
 _YIELD_AFTER_NS = 500_000
 _ROW_OVERHEAD_BYTES = 512
@@ -33,6 +35,7 @@ class SlowCommand(NamedTuple):
 class Gate:
     def __init__(self, table: CommandTable, settings: Settings) -> None:
         self.table = table
+        self.router: Router | None = None
         self.slowlog: deque[SlowCommand] = deque(maxlen=_SLOWLOG_ENTRIES)
         self._slow_commands = 0
         self._slow_ns = settings.slowlog_us * 1000
@@ -43,12 +46,13 @@ class Gate:
 
     def refresh(self, client: Client) -> None:
         """Follows any change of the client's user or transaction."""
-        unchecked = client.user.names is None and client.transaction is None and self._slow_ns
-        client.direct = self._fast if unchecked else {}
+        unchecked = client.user.names is None and client.transaction is None and self.router is None
+        client.cleared = None if unchecked else set()
+        client.direct = self._fast if client.transaction is None and self._slow_ns else {}
 
     def run(self, client: Client, request: list[bytes]) -> Reply:
         command = self._by_word.get(request[0])
-        if command is None or client.direct is not self._fast or command.role is not Role.APP:
+        if command is None or client.cleared is not None or command.role is not Role.APP:
             command = self._check(client, request)
             if client.transaction is not None and command.queued:
                 return _QUEUED
@@ -84,6 +88,13 @@ class Gate:
             command.check_arity(request)
             if command.role is not Role.ANYONE:
                 _check_permission(client.user, command, request)
+            if self.router is not None:
+                self.router.check(command, request)
+            if command.fast and command.name_span and client.cleared is not None:
+                if len(client.cleared) >= _CLEARED_NAMES:
+                    client.cleared.clear()
+                if len(request[1]) <= limits.NAME_BYTES:
+                    client.cleared.add(request[1])
             if transaction is not None and command.queued:
                 _enqueue(transaction, command, request)
         except HotKVError:

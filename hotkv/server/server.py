@@ -3,10 +3,12 @@
 import asyncio
 import errno
 import itertools
-import logging
 import ssl
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 from hotkv import limits
 from hotkv.clock import Clock
@@ -20,10 +22,12 @@ from hotkv.server.connection import Connection
 from hotkv.server.gate import Gate
 from hotkv.server.users import Users
 from hotkv.settings import Settings
+from hotkv.storage.database import Database
 from hotkv.storage.sqlite import FolderDatabase, MemoryDatabase
 from hotkv.storage.store import Store
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from hotkv.server.cluster.member import Member
 
 _TICK_SECONDS = 0.05
 _BUSY_TICK_SECONDS = 0.002
@@ -51,26 +55,51 @@ class Server:
         self.started_ms = self._ticked_ms = self._checked_ms = self.clock.steady_ms()
         self.stopping = asyncio.Event()
         """Set it to ask whoever runs the server to call `stop`."""
+        self.member: Member | None = None
+        self._fatal: HotKVError | None = None
         self._background = ThreadPoolExecutor(1, "hotkv-index")
 
     async def start(self) -> None:
         """Takes the port first, so that a mistake there is told at once, but accepts nobody until all is loaded."""
-        settings, now = self.settings, self.clock.wall_ms()
+        settings = self.settings
         self._listener = await self._bind()
         self.port = self._listener.sockets[0].getsockname()[1]
-        self.engine = Engine(now, settings.maxmemory or machine.memory_bytes() // 2, self._background.submit)
         try:
-            database = MemoryDatabase() if settings.memory else FolderDatabase(settings.dir)
-            self.store = Store(self.engine, database, keeps_rows=not settings.memory)
-            await self.store.load(now)
+            if settings.store:
+                from hotkv.server.cluster.member import Member
+
+                self.member = Member(self, settings.store.get_secret_value())
+                self.gate.router = self.member.router
+                await self.member.start()
+            else:
+                self.serve_from(*await self.load(MemoryDatabase() if settings.memory else FolderDatabase(settings.dir)))
         except BaseException:
             self._listener.close()
-            if hasattr(self, "store"):
-                await self.store.close(now, save=False)
             raise
-        self._ticked_ms = self.clock.steady_ms()
         self._tick_again()
         await self._listener.start_serving()
+
+    async def load(self, database: Database, shard: int = 0) -> tuple[Engine, Store]:
+        settings, now = self.settings, self.clock.wall_ms()
+        engine = Engine(now, settings.maxmemory or machine.memory_bytes() // 2, self._background.submit)
+        store = Store(engine, database, not settings.memory, shard)
+        try:
+            await store.load(now, settings.shards or 1)
+        except BaseException:
+            await store.close(now, save=False)
+            raise
+        return engine, store
+
+    def serve_from(self, engine: Engine, store: Store) -> None:
+        """Connections to the engine before it are closed, with whatever replies they were waiting for."""
+        for connection in list(self.connections):
+            connection.abort()
+        self.engine, self.store, self._ticked_ms = engine, store, self.clock.steady_ms()
+
+    def give_up(self, error: HotKVError) -> None:
+        """Asks to be stopped, and has `stop` raise the error."""
+        self._fatal = error
+        self.stopping.set()
 
     async def stop(self) -> None:
         """Stops taking requests, saves everything, sends the replies that waited for that, and closes."""
@@ -78,41 +107,46 @@ class Server:
         self._timer.cancel()
         for connection in list(self.connections):
             connection.stop()
-        self.embedding.close()
-        self._background.shutdown(wait=False, cancel_futures=True)
-        try:
-            await self.store.close(self.clock.wall_ms())
-        finally:
-            for _ in range(int(_FAREWELL_SECONDS / _BUSY_TICK_SECONDS)):
-                await asyncio.sleep(_BUSY_TICK_SECONDS if self.connections else 0)
-                if not self.connections:
-                    break
-            for connection in list(self.connections):
-                connection.client.close()
+        async with AsyncExitStack() as then:
+            then.callback(self._background.shutdown, wait=False, cancel_futures=True)
+            then.callback(self.embedding.close)
+            if self.member:
+                await self.member.stop_polling()
+                then.push_async_callback(self.member.stop)
+            then.push_async_callback(self._see_clients_off)
+            await self.store.close(self.clock.wall_ms(), save=self._owns_data())
+        if self._fatal:
+            raise self._fatal
 
     @property
     def trouble(self) -> str | None:
         """Why requests should go to another process, if they should."""
+        if not self._owns_data():
+            return "this process is a spare"
         return "storage is failing" if self.store.failure else None
 
     async def overview(self) -> Engine:
         """An engine to read the whole deployment's budgets and namespace counters from."""
+        if self.member and (self.member.router.shards > 1 or not self.member.serving()):
+            return await self.member.overview()
         return self.engine
 
     def tick(self) -> bool:
         """True while more is due."""
         now, steady_ms = self.clock.wall_ms(), self.clock.steady_ms()
-        elapsed_ms, self._ticked_ms = steady_ms - self._ticked_ms, steady_ms
-        # Expiry changes rows too, so like any writer it waits for storage to catch up.
-        busy = self.store.crowded or self.engine.tick(now, elapsed_ms)
-        if self.store.crowded:
-            self._ticked_ms -= elapsed_ms
-        self.store.check_backlog()
-        self.store.tick(now)
         if steady_ms - self._checked_ms >= _DEADLINE_CHECK_MS:
             self._checked_ms = steady_ms
             for connection in list(self.connections):
                 connection.check_deadlines(now)
+        if not self._owns_data():
+            return False
+        # Expiry changes rows too, so like any writer it waits for storage to catch up.
+        busy = self.store.crowded
+        if not busy:
+            elapsed_ms, self._ticked_ms = steady_ms - self._ticked_ms, steady_ms
+            busy = self.engine.tick(now, elapsed_ms)
+        self.store.check_backlog()
+        self.store.tick(now)
         return busy
 
     def reload_users(self, settings: Settings) -> None:
@@ -131,7 +165,17 @@ class Server:
 
     def forget(self, connection: Connection) -> None:
         self.connections.discard(connection)
-        self.engine.caches.leases.release_held_by(connection.client.id)
+        connection.client.engine.caches.leases.release_held_by(connection.client.id)
+
+    def _owns_data(self) -> bool:
+        return self.member is None or self.member.serving()
+
+    async def _see_clients_off(self) -> None:
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        while self.connections and time.monotonic() < deadline:
+            await asyncio.sleep(_BUSY_TICK_SECONDS)
+        for connection in list(self.connections):
+            connection.abort()
 
     def _tick_again(self) -> None:
         busy = False

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, ClassVar
 
 from hotkv.errors import HotKVError
 from hotkv.ledger.history import Source
 from hotkv.names import SLOTS
-from hotkv.rows import Fields
+from hotkv.rows import Fields, Kind
 from hotkv.storage import codec, history, report
 from hotkv.storage.history import DAY_S, HOUR_S, Record
 
@@ -20,11 +20,19 @@ EVERY_SHARD = -1
 """The slot of a row that belongs to every shard."""
 
 _ROWS_PER_STATEMENT = 1024
+_ROWS_PER_COPY = 256
 _NAMES_PER_ROLL_UP = 20
 
 
 class StorageError(HotKVError):
     """The database failed. Nothing of the batch at hand is known to be stored, and it may be written again."""
+
+
+def newer_format_error(place: object, version: int) -> HotKVError:
+    return HotKVError(
+        f"{place} has format {version}, from a newer HotKV; this one reads format {FORMAT_VERSION}. "
+        "It is untouched: upgrade HotKV"
+    )
 
 
 def damaged_error(place: object, reason: object) -> HotKVError:
@@ -82,9 +90,10 @@ class Database(ABC):
             "CREATE INDEX history_by_name ON history (name, start_s)",
         ]
 
-    def rows(self) -> Iterator[tuple[int, int, Fields]]:
-        """The id, kind and fields of this process's rows, in the order of their ids."""
-        sql = f"SELECT id, kind, data FROM state WHERE slot = {EVERY_SHARD} OR {self._owned} ORDER BY id"
+    def rows(self, condition: str | None = None) -> Iterator[tuple[int, int, Fields]]:
+        """The id, kind and fields of rows, by default this process's, in the order of their ids."""
+        condition = condition or f"slot = {EVERY_SHARD} OR {self._owned}"
+        sql = f"SELECT id, kind, data FROM state WHERE {condition} ORDER BY id"
         decode = codec.decode
         return ((row_id, kind, decode(data)) for row_id, kind, data in self.read(sql))
 
@@ -121,6 +130,24 @@ class Database(ABC):
                 ):
                     self.execute(*statement)
         return bool(days)
+
+    def is_empty(self) -> bool:
+        sql = f"SELECT 1 FROM state WHERE kind <> {Kind.PROGRESS} UNION ALL SELECT 1 FROM history LIMIT 1"
+        return not list(self.read(sql))
+
+    def fill_from(self, source: "Database") -> tuple[int, int]:
+        """Copies everything in one transaction. Returns how many rows and cells that was."""
+        copied = []
+        with self.transaction():
+            for table, columns in ("state", ROW_COLUMNS), ("history", history.COLUMNS):
+                self.execute(f"DELETE FROM {table}")
+                records, count = iter(source.read(f"SELECT * FROM {table} ORDER BY id")), 0
+                while chunk := list(islice(records, _ROWS_PER_COPY)):
+                    count += len(chunk)
+                    for statement in _upserts(table, columns, columns[1:], chunk):
+                        self.execute(*statement)
+                copied.append(count)
+        return copied[0], copied[1]
 
     def report(self, query: report.Query) -> list[report.Line]:
         return report.gather(query, self.read(*query.sql(self.concatenate)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hotkv.errors import HotKVError
-from hotkv.storage.database import FORMAT_VERSION, Database, StorageError, damaged_error
+from hotkv.storage.database import FORMAT_VERSION, Database, StorageError, damaged_error, newer_format_error
 from hotkv.storage.history import Record
 
 FILE_NAME = "hotkv.db"
@@ -169,10 +169,7 @@ def _check(path: Path) -> None:
                 reader.execute(f"PRAGMA {p}").fetchone()[0] for p in ("application_id", "user_version")
             )
             if application == _APPLICATION_ID and version > FORMAT_VERSION:
-                raise HotKVError(
-                    f"{path} has format {version}, from a newer HotKV; this one reads format {FORMAT_VERSION}. "
-                    "Upgrade HotKV. The file is untouched"
-                )
+                raise newer_format_error(path, version)
             known = application == _APPLICATION_ID
             (verdict,) = reader.execute("PRAGMA quick_check(1)").fetchone() if known else ("not a HotKV database",)
     except sqlite3.DatabaseError as error:

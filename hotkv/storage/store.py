@@ -55,9 +55,9 @@ class Store:
         self._progress_saved_ms = self._tidied_batch = self._tidy_at_ms = self._roll_up_at_ms = self._closed_below = 0
         self._chore: asyncio.Future[bool] | None = None
 
-    async def load(self, now: int) -> None:
+    async def load(self, now: int, shards: int = 1) -> None:
         try:
-            self._engine.restore(self.database.rows(), now)
+            self._engine.restore(self.database.rows(), now, shards)
         except (codec.DamagedRowError, KeyError, TypeError, ValueError) as error:
             raise damaged_error(self.database, error) from error
         # Ids skip ahead at start-up, and none is handed out before that is on disk.
@@ -137,9 +137,10 @@ class Store:
         except StorageError as error:
             raise HotKVError(f"the last changes could not be saved: {error}") from None
         finally:
-            self._readers.shutdown(cancel_futures=True)
-            self._writer.shutdown()
-            self.database.close()
+            self._readers.shutdown(wait=False, cancel_futures=True)
+            closed = self._loop.run_in_executor(self._writer, self.database.close)
+            self._writer.shutdown(wait=False)
+            await closed
 
     def _take_batch(self) -> Batch:
         changes, encode, batch = self._changes, self._encode, Batch()

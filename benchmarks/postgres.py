@@ -1,0 +1,62 @@
+"""A PostgreSQL of one's own, on loopback, for tests and benchmarks."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.harness import free_port
+
+PASSWORD = "never-in-a-log"
+
+
+def programs() -> Path | None:
+    """Debian keeps them off PATH."""
+    found = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
+    return Path(found).parent if found else None
+
+
+class Postgres:
+    def __init__(self) -> None:
+        self.port = free_port()
+        self._numbers = itertools.count()
+        # PostgreSQL refuses to run as root.
+        self._user = "postgres" if os.geteuid() == 0 else None
+
+    def __enter__(self) -> "Postgres":
+        self._folder = Path(tempfile.mkdtemp())
+        (self._folder / "password").write_text(PASSWORD)
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "-U", "hotkv", "-A", "password", "--pwfile=password", "-E", "UTF8", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self) -> None:
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
+        self._run("pg_ctl", "start", "-w", "-l", "log", "-o", options)
+
+    def stop(self) -> None:
+        """As in a crash: nothing is flushed."""
+        self._run("pg_ctl", "stop", "-w", "-m", "immediate")
+
+    def new_database(self) -> str:
+        name = f"hotkv{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name: str) -> str:
+        return f"postgresql://hotkv:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def _run(self, program: str, *arguments: str) -> None:
+        command = [programs() / program, "-D", self._folder / "data", *arguments]
+        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)

@@ -1,0 +1,1 @@
+"""Shards and failover on PostgreSQL."""

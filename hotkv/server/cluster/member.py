@@ -1,0 +1,166 @@
+"""This process's part in a deployment on PostgreSQL: a spare until it takes a lease, an owner until it loses that."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from hotkv.engine import Engine
+from hotkv.errors import HotKVError
+from hotkv.rows import Kind
+from hotkv.server.cluster.routing import Router, check_families
+from hotkv.storage import codec
+from hotkv.storage.database import StorageError
+from hotkv.storage.history import Record
+from hotkv.storage.leases import DisagreementError, Lease, LeaseTable
+from hotkv.storage.postgres import SUMMARY_KINDS, Address, PostgresDatabase
+from hotkv.storage.store import Store
+
+if TYPE_CHECKING:
+    from hotkv.server.server import Server
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+
+T = TypeVar("T")
+
+
+class Member:
+    def __init__(self, server: "Server", url: str) -> None:
+        settings = server.settings
+        self.router = Router(settings.shards)
+        self._server = server
+        self._address = Address(url)
+        announced = settings.announce or f"{settings.bind}:{server.port}"
+        self._table = LeaseTable(self._address, self.router.shards, announced, settings.lease_seconds)
+        self.node = self._table.node
+        self._lease: Lease | None = None
+        self._thread = ThreadPoolExecutor(1, "hotkv-cluster")
+        self._prices: tuple[int, list[Record]] | None = None
+        self._discarded: list[tuple[Store, Lease]] = []
+        self._leaving = False
+
+    def serving(self) -> bool:
+        """Asked before every batch of requests. An owner past its deadline discards its memory here."""
+        lease = self._lease
+        if lease is not None and time.monotonic() >= lease.deadline:
+            log.warning("The lease on shard %d ran out, so this process is a spare now", lease.shard)
+            self._discarded.append((self._server.store, lease))
+            self._become_spare()
+        return self._lease is not None
+
+    async def start(self) -> None:
+        with closing(PostgresDatabase(self._address)) as database:
+            await self._ask(database.prepare)
+        self._become_spare()
+        # The leases of a deployment that was killed look alive for a while yet.
+        patient_until = time.monotonic() + self._server.settings.lease_seconds + 1
+        while True:
+            try:
+                await self._look_for_work()
+                if self._lease or self.router.complete:
+                    break
+            except DisagreementError:
+                if time.monotonic() > patient_until:
+                    raise
+            if time.monotonic() > patient_until:
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        if not self._lease:
+            log.info("Every shard has an owner, so this process waits as a spare")
+        self._task = asyncio.create_task(self._poll())
+
+    async def stop_polling(self) -> None:
+        self._leaving = True
+        await self._task
+
+    async def stop(self) -> None:
+        """After the last commit."""
+        if self._lease:
+            await self._ask(self._lease.end)
+        await self._ask(self._table.link.close)
+        self._thread.shutdown(wait=False)
+
+    async def refresh_map(self) -> None:
+        with suppress(StorageError):
+            holders = await self._ask(self._table.holders)
+            self.router.holders = {
+                holder.shard: holder._replace(live=holder.live and (holder.node != self.node or bool(self._lease)))
+                for holder in holders
+                if holder.shards == self.router.shards
+            }
+
+    async def overview(self) -> Engine:
+        """Every shard's budgets and namespaces as last committed, without their entries."""
+        now, database = self._server.clock.wall_ms(), self._server.store.database
+
+        def read() -> Engine:
+            engine = Engine(now)
+            engine.restore(database.rows(f"kind IN ({', '.join(map(str, SUMMARY_KINDS))})"), now)
+            return engine
+
+        return await asyncio.to_thread(read)
+
+    async def _poll(self) -> None:
+        while not self._leaving:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                if self.serving():
+                    await self.refresh_map()
+                    await self._follow_prices()
+                else:
+                    await self._free_discarded()
+                    await self._look_for_work()
+            except StorageError as error:
+                log.debug("%s", error)
+            except HotKVError as error:
+                self._server.give_up(error)
+                return
+
+    async def _look_for_work(self) -> None:
+        if lease := await self._ask(self._table.take_free):
+            try:
+                if self.router.shards > 1:
+                    check_families((await self.overview()).ledger.budgets)
+                engine, store = await self._server.load(lease.database, lease.shard)
+            except BaseException:
+                await self._ask(lease.end)
+                raise
+            self._lease, self.router.slots, self._prices = lease, lease.database.slots, None
+            self._server.serve_from(engine, store)
+            log.info("This process owns shard %d of %d", lease.shard, self.router.shards)
+        await self.refresh_map()
+
+    async def _follow_prices(self) -> None:
+        """A price that was set here meanwhile is newer than what was read, so then the reading is dropped."""
+        prices, store = self._server.engine.ledger.prices, self._server.store
+        edits = prices.edits
+        if self._prices is None or self._prices[0] != edits:
+            await store.flush()
+        sql = f"SELECT id, data FROM state WHERE kind = {Kind.PRICE} ORDER BY id"
+        rows = await self._ask(lambda: self._table.link.execute(sql))
+        if prices.edits == edits and (edits, rows) != self._prices:
+            self._prices = edits, rows
+            prices.replace_all((row_id, codec.decode(data)) for row_id, data in rows)
+
+    def _become_spare(self) -> None:
+        self._lease, self.router.slots = None, range(0)
+        engine = Engine(self._server.clock.wall_ms())
+        self._server.serve_from(engine, Store(engine, PostgresDatabase(self._address), keeps_rows=False))
+
+    async def _free_discarded(self) -> None:
+        if self._discarded:
+            store, lease = self._discarded.pop()
+            await self._ask(lease.end)
+            await store.close(0, save=False)
+            del store, lease
+            gc.unfreeze()
+            gc.collect()
+
+    async def _ask(self, call: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call)

@@ -1,0 +1,63 @@
+"""Which process answers a request."""
+
+from typing import TYPE_CHECKING
+
+from hotkv.errors import HotKVError, quoted
+from hotkv.handlers.command import Command
+from hotkv.ledger.budgets import Budgets
+from hotkv.names import SLOTS, slot_of
+
+if TYPE_CHECKING:
+    from hotkv.storage.leases import Holder
+
+_TAG_ADVICE = "give them one hash tag, as in {tenant} and {tenant}:team"
+
+
+class Router:
+    def __init__(self, shards: int | None) -> None:
+        self.shards = shards or 1
+        self.redirects = shards is not None
+        """Without --shards, clients are not expected to follow MOVED."""
+        self.slots = range(0)
+        self.holders: dict[int, Holder] = {}
+
+    @property
+    def complete(self) -> bool:
+        return sum(holder.live for holder in self.holders.values()) == self.shards
+
+    def check(self, command: Command, request: list[bytes]) -> None:
+        if len(self.slots) == SLOTS:
+            return
+        names = command.names(request)
+        if names and self.redirects:
+            slot = slot_of(names[0])
+            if command.name == "LLMBUDGET.CHILDREN":
+                names = _any_children(names[0])
+            if self.shards > 1 and any(slot_of(name) != slot for name in names):
+                raise HotKVError(f"Keys in request don't hash to the same slot: {_TAG_ADVICE}", "CROSSSLOT")
+            if slot not in self.slots:
+                raise self._redirection(slot)
+        elif not self.slots and not command.about_server:
+            raise HotKVError("This process is a spare: connect to one whose /healthz answers 200", "MASTERDOWN")
+
+    def _redirection(self, slot: int) -> HotKVError:
+        holder = self.holders.get(((slot + 1) * self.shards - 1) // SLOTS)
+        if holder is None or not holder.live:
+            return HotKVError("Hash slot not served", "CLUSTERDOWN")
+        return HotKVError(f"{slot} {holder.address}", "MOVED")
+
+
+def check_families(budgets: Budgets) -> None:
+    """Budgets that were arranged on one shard may not suit several."""
+    for budget in budgets.by_name.values():
+        relatives = [*budget.children, *(_any_children(budget.name) if budget.child_limits else ())]
+        if any(slot_of(name) != slot_of(budget.name) for name in relatives):
+            raise HotKVError(
+                f"budget {quoted(budget.name)} and its children would lie on different shards: "
+                f"run with --shards 1, and {_TAG_ADVICE}"
+            )
+
+
+def _any_children(name: bytes) -> list[bytes]:
+    """If these share its slot, it has a hash tag, and then all its children do."""
+    return [name + b":a", name + b":b", name + b":c"]
