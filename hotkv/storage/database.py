@@ -150,7 +150,7 @@ class Database(ABC):
         return copied[0], copied[1]
 
     def report(self, query: report.Query) -> list[report.Line]:
-        return report.gather(query, self.read(*query.sql(self.concatenate)))
+        return report.run(query, self.read, self.concatenate)
 
     @property
     def _owned(self) -> str:

@@ -1,8 +1,14 @@
-"""Reports: sums over the history table."""
+"""Reports: sums over the history table.
 
-from collections.abc import Iterable
+The database does the filtering, summing and ranking, which it can do while the loop runs. Python, which would compete
+with the loop, sees little more than one record for each line of the answer.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +22,16 @@ from hotkv.storage.history import DAY_S, HOUR_S, SUMS, Record, from_text, to_tot
 
 DIMENSIONS = ("name", "model", "route", "prefix", "hour", "day")
 
+Read = Callable[[str, Sequence[Any]], Iterable[Record]]
+
 _EXPRESSIONS = {"hour": "start_s", "day": f"start_s / {DAY_S} * {DAY_S}"}
+_RANKINGS = {"cost": "SUM(dollars + picodollars / 1e12)", "unpriced": "SUM(unpriced_requests)"}
 # A sum of 64-bit columns can overflow, so those that can be large are summed in two halves.
 _LOW_BITS = 30
 _NARROW = ("requests", "errors", "unpriced_requests")
+_LONG_LATENCIES = 4096
+# Stored names escape their backslashes, so none contains one that stands alone.
+_SEPARATOR = r" \ "
 
 
 class Query(NamedTuple):
@@ -27,27 +39,10 @@ class Query(NamedTuple):
     since_s: int = 0
     until_s: int = 1 << 40
     names: Matcher | None = None
-
-    @property
-    def grouping(self) -> tuple[str, ...]:
-        """Patterns are matched here rather than in SQL, which then has to keep the names apart."""
-        return (*self.by, "name") if self.names else self.by
-
-    def sql(self, concatenate: str) -> tuple[str, tuple[int, ...]]:
-        """Covers every hour, or day of older history, that overlaps the span."""
-        groups = ", ".join(["source", *(_EXPRESSIONS.get(name, name) for name in self.grouping)])
-        sums = ", ".join(
-            f"SUM({column})"
-            if column in _NARROW
-            else f"SUM({column} >> {_LOW_BITS}), SUM({column} & {2**_LOW_BITS - 1})"
-            for column in SUMS
-        )
-        statement = (
-            f"SELECT {groups}, {sums}, {concatenate}(latencies, ' ') FROM history "
-            f"WHERE span_s IN ({HOUR_S}, {DAY_S}) AND start_s > ? AND start_s + span_s > ? AND start_s < ? "
-            f"GROUP BY {groups}"
-        )
-        return statement, (self.since_s - DAY_S, self.since_s, self.until_s)
+    brief: bool = False
+    """Leaves out tokens and latencies, which is quicker."""
+    top: tuple[int, Literal["cost", "unpriced"]] | None = None
+    """Only spending, and only so many groups: those with the highest cost, or the most unpriced calls."""
 
 
 @dataclass(slots=True)
@@ -62,28 +57,84 @@ class Line:
 
     def percentiles_ms(self, *fractions: float) -> tuple[list[float], list[float]]:
         """For calls without a provider cache read, and for calls with one."""
-        numbers: NDArray[np.int64] = np.fromstring(" ".join(self.latencies), dtype=np.int64, sep=" ")
-        counts = np.bincount(numbers[::2], numbers[1::2], 2 * latency.BINS).reshape(2, -1)
+        counts = _histogram(" ".join(self.latencies)).reshape(2, -1)
         return latency.percentiles_ms(counts[0], fractions), latency.percentiles_ms(counts[1], fractions)
 
 
-def gather(query: Query, records: Iterable[Record]) -> list[Line]:
-    """In the order of their groups. Without groups, exactly one line."""
-    lines: dict[tuple[Any, ...], Line] = {} if query.by else {(): Line({})}
-    width = len(query.grouping)
+def run(query: Query, read: Read, concatenate: str) -> list[Line]:
+    """Covers every hour, or day of older history, that overlaps the span.
+
+    Lines come in the order of their groups. Without groups, there is exactly one.
+    """
+    conditions = [f"span_s IN ({HOUR_S}, {DAY_S})", "start_s > ?", "start_s + span_s > ?", "start_s < ?"]
+    parameters: list[object] = [query.since_s - DAY_S, query.since_s, query.until_s]
+    if query.names:
+        conditions.append("name IN (SELECT key FROM json_each(?))")
+        parameters.append(_matching_names(query.names, read, concatenate))
+    if query.top:
+        conditions.append(f"source = '{Source.SPENT}'")
+    return _gather(query.by, read(_statement(query, conditions, concatenate), parameters))
+
+
+def _matching_names(wanted: Matcher, read: Read, concatenate: str) -> str:
+    """As the keys of a JSON object: one parameter of any size, which both databases can take apart.
+
+    The names are found by hopping through their index, in time that does not grow with the length of the history.
+    """
+    ((names,),) = read(
+        "WITH RECURSIVE hops (name) AS (SELECT MIN(name) FROM history UNION ALL "
+        "SELECT (SELECT MIN(name) FROM history WHERE name > hops.name) FROM hops WHERE name IS NOT NULL) "
+        f"SELECT {concatenate}(name, ?) FROM hops",
+        (_SEPARATOR,),
+    )
+    each = (found[1] for found in re.finditer(f"(?s)(.+?)(?:{re.escape(_SEPARATOR)}|\\Z)", names or ""))
+    quote = json.JSONEncoder(ensure_ascii=False).encode
+    return "{" + ",".join([f"{quote(name)}:0" for name in each if wanted(from_text(name))]) + "}"
+
+
+def _statement(query: Query, conditions: Sequence[str], concatenate: str) -> str:
+    groups = ["source", *(_EXPRESSIONS.get(name, name) for name in query.by)]
+    sums = [
+        f"SUM({column})" if column in _NARROW else f"SUM({column} >> {_LOW_BITS}), SUM({column} & {2**_LOW_BITS - 1})"
+        for column in SUMS
+        if not (query.brief and column.endswith("_tokens"))
+    ]
+    columns = [*groups, *sums, "NULL" if query.brief else f"{concatenate}(latencies, ' ')"]
+    if set(query.by) <= {"model"} and not (query.brief or query.top):
+        # The latencies of such large groups are fetched a day at a time, rather than as one enormous text.
+        groups.append(_EXPRESSIONS["day"])
+    statement = (
+        f"SELECT {', '.join(columns)} FROM history WHERE {' AND '.join(conditions)} GROUP BY {', '.join(groups)}"
+    )
+    if query.top:
+        most, measure = query.top
+        statement += f" ORDER BY {_RANKINGS[measure]} DESC, SUM(requests) DESC, {', '.join(groups)} LIMIT {most}"
+    return statement
+
+
+def _gather(by: tuple[str, ...], records: Iterable[Record]) -> list[Line]:
+    lines: dict[tuple[Any, ...], Line] = {} if by else {(): Line({})}
+    width = len(by)
     for source, *rest, latencies in records:
-        labels = [from_text(label) if isinstance(label, str) else label for label in rest[:width]]
-        if query.names and not query.names(labels.pop()):
-            continue
-        line = lines.get(tuple(labels))
+        labels = tuple([from_text(label) if isinstance(label, str) else label for label in rest[:width]])
+        line = lines.get(labels)
         if line is None:
             if len(lines) >= limits.REPORT_GROUPS:
                 raise HotKVError(f"a report has at most {limits.REPORT_GROUPS:,} groups: narrow it with MATCH or SINCE")
-            line = lines[tuple(labels)] = Line(dict(zip(query.by, labels, strict=True)))
+            line = lines[labels] = Line(dict(zip(by, labels, strict=True)))
         narrow, halves = rest[width : width + len(_NARROW)], rest[width + len(_NARROW) :]
         wide = [(int(high) << _LOW_BITS) + int(low) for high, low in zip(halves[::2], halves[1::2], strict=True)]
         totals = {Source.SPENT: line.spent, Source.EXACT: line.exact, Source.SEMANTIC: line.semantic}[source]
         totals.add(to_totals([*map(int, narrow), *wide]))
         if latencies:
             line.latencies.append(latencies)
+            if sum(map(len, line.latencies)) > _LONG_LATENCIES:
+                counts = _histogram(" ".join(line.latencies)).tolist()
+                line.latencies = [" ".join([f"{index} {calls:.0f}" for index, calls in enumerate(counts) if calls])]
     return [lines[labels] for labels in sorted(lines)]
+
+
+def _histogram(latencies: str) -> NDArray[Any]:
+    """Calls in each bin, from pairs of a bin and a count."""
+    numbers = np.fromstring(latencies, dtype=np.int64, sep=" ")
+    return np.bincount(numbers[::2], numbers[1::2], 2 * latency.BINS)
