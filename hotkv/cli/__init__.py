@@ -7,6 +7,7 @@ import typer
 from hotkv.cli.data import backup, copy
 from hotkv.cli.prefix import prefix
 from hotkv.cli.replay import replay
+from hotkv.cli.report import report
 from hotkv.cli.serve import serve
 from hotkv.errors import HotKVError
 
@@ -16,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, replay, prefix, backup, copy):
+for command in (serve, report, replay, prefix, backup, copy):
     app.command()(command)
 
 

@@ -1,0 +1,252 @@
+"""`hotkv report`."""
+
+import calendar
+import csv
+import io
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from typer import Option
+
+from hotkv.errors import HotKVError, quoted
+from hotkv.render.text import visible
+
+if TYPE_CHECKING:
+    import redis
+
+    from hotkv.render.blocks import Table
+
+Record = dict[str, Any]
+
+_TIME_FORMATS = {"hour": "%Y-%m-%dT%H:%M:%SZ", "day": "%Y-%m-%d"}
+_HOURS_IN = {"h": 1, "hr": 1, "hour": 1, "d": 24, "day": 24, "w": 168, "week": 168}
+_MONTHS_IN = {"mo": 1, "month": 1, "y": 12, "year": 12}
+_TIME_FORMS = "24h, 7d, 3 months, today, yesterday, 2026-03, 2026-03-31, '2026-03-31 14:00' or Unix seconds"
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+_CONNECT_SECONDS = 5
+_REPLY_SECONDS = 600
+_TABLE_ROWS = 500
+
+
+def report(
+    url: Annotated[
+        str, Option(envvar="HOTKV_URL", help="The server, or any node of a cluster.")
+    ] = "redis://127.0.0.1:6379",
+    by: Annotated[
+        list[str] | None, Option(metavar="GROUP", help="name, model, route, prefix, hour or day; several with commas.")
+    ] = None,
+    match: Annotated[str | None, Option(metavar="PATTERN", help="Only names that fit, such as 'acme:*'.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help=f"{_TIME_FORMS}. In UTC, unless it has an offset.")
+    ] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Likewise. A day or month is included whole.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV for spreadsheets.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON for scripts.")] = False,
+) -> None:
+    """Sum what a server's model calls cost, and what its caches saved."""
+    if as_csv and as_json:
+        raise HotKVError("give --csv or --json, not both")
+    groups = list(dict.fromkeys(" ".join(by or ()).replace(",", " ").lower().split()))
+    span = _span(since, until, datetime.now(UTC))
+    selection = [*span.arguments(), *(() if match is None else ("MATCH", match))]
+    with _connected(url) as client:
+        records = _fetch(client, selection, groups)
+        if as_json:
+            print(json.dumps(records, indent=2, default=float))
+        elif as_csv:
+            _print_csv(records, [*groups, *(_fetch(client, ["UNTIL", 0], [])[0])])
+        else:
+            (total,) = _fetch(client, selection, []) if groups else records
+            _print_table(records, groups, total, str(span) + ("" if match is None else f", names that match {match}"))
+
+
+class _Span(NamedTuple):
+    start: datetime | None
+    end: datetime | None
+
+    def arguments(self) -> Iterator[str | int]:
+        for keyword, moment in zip(("SINCE", "UNTIL"), self, strict=True):
+            if moment:
+                yield from (keyword, max(int(moment.timestamp()), 0))
+
+    def __str__(self) -> str:
+        start, end = (moment and f"{moment:%Y-%m-%d %H:%M} UTC" for moment in self)
+        return f"From {start or 'the start'} to {end or 'now'}"
+
+
+def _span(since: str | None, until: str | None, now: datetime) -> _Span:
+    span = _Span(
+        None if since is None else _read_time("--since", since, now)[0],
+        None if until is None else _read_time("--until", until, now)[1],
+    )
+    if span.start and span.end and span.start >= span.end:
+        raise HotKVError(f"--since {since} does not come before --until {until}")
+    return span
+
+
+def _read_time(option: str, typed: str, now: datetime) -> tuple[datetime, datetime]:
+    """The start and end of what the text names, which are the same for a moment."""
+    text = " ".join(typed.lower().split()).removesuffix(" utc")
+    with suppress(ValueError, OverflowError):
+        return _calendar_span(text, now) or (_moment(text, now),) * 2
+    cause = "could be day first or month first" if re.match(r"\d\d?[/.-]\d\d?[/.-]\d", text) else "is not a time"
+    raise HotKVError(f"{option} {quoted(typed)} {cause}: write it as {_TIME_FORMS}")
+
+
+def _calendar_span(text: str, now: datetime) -> tuple[datetime, datetime] | None:
+    if text in ("today", "yesterday"):
+        text = f"{now - timedelta(days=text == 'yesterday'):%Y-%m-%d}"
+    found = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text) or re.fullmatch(
+        r"(\d{4})(?:[-/.](\d\d?))?(?:[-/.](\d\d?))?", text
+    )
+    if not found:
+        return None
+    year, month, day = found.groups()
+    start = datetime(int(year), int(month or 1), int(day or 1), tzinfo=UTC)
+    return start, start + timedelta(days=1) if day else _months_on(start, 1 if month else 12)
+
+
+def _moment(text: str, now: datetime) -> datetime:
+    if text == "now":
+        return now
+    if re.fullmatch(r"\d{9,10}", text):
+        return datetime.fromtimestamp(int(text), UTC)
+    if found := re.fullmatch(r"(?:last |-)?(\d+) ?([a-z]+?)s?(?: ago)?", text):
+        amount, unit = int(found[1]), found[2]
+        if unit in _HOURS_IN:
+            return now - timedelta(hours=amount * _HOURS_IN[unit])
+        if unit in _MONTHS_IN:
+            return _months_on(now, -amount * _MONTHS_IN[unit])
+    if not re.match(r"\d{4}-\d\d-\d\d[ t]", text):
+        raise ValueError(text)
+    moment = datetime.fromisoformat(text.upper())
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+
+def _months_on(moment: datetime, months: int) -> datetime:
+    """The same day of that month, or its last."""
+    year, month = divmod(moment.year * 12 + moment.month - 1 + months, 12)
+    return moment.replace(year, month + 1, min(moment.day, calendar.monthrange(year, month + 1)[1]))
+
+
+@contextmanager
+def _connected(url: str) -> Iterator["redis.Redis"]:
+    """No message repeats the URL, which may hold a password."""
+    import redis
+
+    try:
+        client = redis.Redis.from_url(
+            url if "://" in url else f"redis://{url}",
+            protocol=3,
+            socket_connect_timeout=_CONNECT_SECONDS,
+            socket_timeout=_REPLY_SECONDS,
+        )
+    except (ValueError, TypeError):
+        raise HotKVError("--url is written redis://[[user]:password@]host[:port], or rediss:// for TLS") from None
+    try:
+        with client:
+            yield client
+    except redis.AuthenticationError:
+        raise HotKVError("the server wants a valid password: set HOTKV_URL to redis://user:password@host") from None
+    except redis.ResponseError as error:
+        raise HotKVError(f"the server refused the report: {visible(str(error))}") from None
+    except redis.RedisError as error:
+        raise HotKVError(
+            f"no answer from the server ({visible(str(error)).rstrip('.')}): start `hotkv serve`, or check --url"
+        ) from None
+
+
+def _fetch(client: Any, selection: Sequence[object], groups: Sequence[str]) -> list[Record]:
+    """Groups become text, counts stay integers, and the other figures become decimals."""
+
+    def typed(field: str, value: Any) -> object:
+        if field in _TIME_FORMATS:
+            return datetime.fromtimestamp(value, UTC).strftime(_TIME_FORMATS[field])
+        if isinstance(value, int):
+            return value
+        text = value.decode(errors="backslashreplace")
+        return text if field in groups else Decimal(text)
+
+    replies = client.execute_command("LLMSTATS.REPORT", *selection, *(word for by in groups for word in ("BY", by)))
+    fields = [field.decode() for field in replies[0]] if replies else []
+    return [dict(zip(fields, map(typed, fields, reply.values()), strict=True)) for reply in replies]
+
+
+def _print_csv(records: Sequence[Record], fields: Sequence[str]) -> None:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+
+    def cell(value: object) -> object:
+        return "'" * bool(_FORMULA.match(value)) + visible(value) if isinstance(value, str) else value
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    print(",".join(fields))
+    csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
+        map(cell, record.values()) for record in records
+    )
+
+
+def _print_table(records: Sequence[Record], groups: Sequence[str], total: Record, subtitle: str) -> None:
+    from hotkv.render.blocks import Block, Figure, Figures, Note, Page, Section
+    from hotkv.render.numbers import counted
+    from hotkv.render.output import give_report
+
+    figures = [
+        Figure("Spent", _dollars(total["spent_usd"]), counted(total["requests"], "model call")),
+        Figure("Saved by exact cache", _dollars(total["saved_exact_usd"]), counted(total["exact_hits"], "hit")),
+        Figure(
+            "Saved by semantic cache", _dollars(total["saved_semantic_usd"]), counted(total["semantic_hits"], "hit")
+        ),
+        Figure("Saved by provider cache", _dollars(total["saved_provider_usd"]), "less the cost of writes"),
+    ]
+    blocks: list[Block] = [Figures(figures), *([_table(records, groups)] if groups else [])]
+    if unpriced := total["unpriced_requests"]:
+        advice = "--by model shows which models, and LLMSTATS.PRICE SET prices later calls."
+        blocks.append(Note(advice, f"{counted(unpriced, 'call')} had no price.", "warn"))
+    give_report(Page("Spending and savings", subtitle, [Section("", blocks)]), None, as_json=False, html=None)
+
+
+def _table(records: Sequence[Record], groups: Sequence[str]) -> "Table":
+    """Times keep their order, and other groups come dearest first."""
+    from hotkv.render.blocks import Column, Table
+
+    by_time = any(group in _TIME_FORMATS for group in groups)
+    if by_time:
+        times = [group for group in groups if group in _TIME_FORMATS]
+        ordered = sorted(records, key=lambda record: ([record[time] for time in times], -record["spent_usd"]))
+    else:
+        ordered = sorted(records, key=lambda record: -record["spent_usd"])
+    shown = ordered[-_TABLE_ROWS:] if by_time else ordered[:_TABLE_ROWS]
+    counts = {"Calls": "requests"}
+    if any(record["unpriced_requests"] for record in shown):
+        counts["Unpriced"] = "unpriced_requests"
+    sums = {
+        "Spent": "spent_usd",
+        **{layer.title(): f"saved_{layer}_usd" for layer in ("exact", "semantic", "provider")},
+    }
+    rows = [
+        [
+            *(record[group] or "(none)" for group in groups),
+            *(f"{record[field]:,}" for field in counts.values()),
+            *(_dollars(record[field]) for field in sums.values()),
+        ]
+        for record in shown
+    ]
+    caption = "Exact, Semantic and Provider are what each cache saved." if rows else ""
+    if len(shown) < len(records):
+        which = "latest" if by_time else "dearest"
+        caption += f" These are the {len(shown)} {which} of {len(records):,} rows; --csv gives all."
+    columns = [*(Column(group.title()) for group in groups), *(Column(title, True) for title in counts | sums)]
+    return Table("", columns, rows, caption, "Nothing was recorded.")
+
+
+def _dollars(usd: Decimal) -> str:
+    from hotkv.render.numbers import dollars
+
+    return dollars(int(usd.scaleb(12)))

@@ -1,0 +1,101 @@
+"""The listener and its routes. Everything here runs on the server's own loop."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from hotkv import limits
+from hotkv.errors import HotKVError
+from hotkv.render.html import render_page
+from hotkv.server.server import Server, listen_error, tls_context
+from hotkv.web import access, dashboard, metrics
+from hotkv.web.periods import DEFAULT_PERIOD, PERIODS
+
+_FAREWELL_SECONDS = 0.5
+_IDLE_SECONDS = 75
+
+
+@asynccontextmanager
+async def serving(server: Server) -> AsyncIterator[int]:
+    """Serves HTTP until the block ends, and gives it the port."""
+    runner = web.AppRunner(
+        _Site(server).application(),
+        access_log=None,
+        handler_cancellation=True,
+        keepalive_timeout=_IDLE_SECONDS,
+        shutdown_timeout=_FAREWELL_SECONDS,
+    )
+    await runner.setup()
+    try:
+        assert runner.server is not None
+        listener = await _listen(server, runner.server)
+        try:
+            yield listener.sockets[0].getsockname()[1]
+        finally:
+            listener.close()
+    finally:
+        await runner.cleanup()
+
+
+async def _listen(server: Server, http: web.Server) -> asyncio.Server:
+    def accept() -> asyncio.Protocol:
+        """At the bound the oldest connection makes way, so idle ones can neither use up files nor shut others out."""
+        connected = [connection.transport for connection in http.connections if connection.transport]
+        for transport in connected[: 1 - limits.HTTP_CLIENTS]:
+            transport.abort()
+        return http()
+
+    settings = server.settings
+    host, port = settings.bind, settings.http_port or 0
+    try:
+        return await asyncio.get_running_loop().create_server(accept, host, port, ssl=tls_context(settings))
+    except OSError as error:
+        raise listen_error(error, host, port, "--http-port") from None
+
+
+class _Site:
+    """One page and one scrape are made at a time, so that many viewers cost other clients no more than one does."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._page_turn = asyncio.Lock()
+        self._scrape_turn = asyncio.Lock()
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[self._guard])
+        application.on_response_prepare.append(access.add_headers)
+        application.add_routes(
+            [web.get("/", self._dashboard), web.get("/metrics", self._metrics), web.get("/healthz", self._health)]
+        )
+        return application
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        access.check_origin(request, self._server.users)
+        try:
+            return await handler(request)
+        except HotKVError as error:
+            raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+
+    async def _health(self, request: web.Request) -> web.Response:
+        trouble = self._server.trouble
+        return web.Response(status=503 if trouble else 200, text=f"{trouble or 'ok'}\n")
+
+    async def _dashboard(self, request: web.Request) -> web.Response:
+        user = access.user_of(request, self._server.users)
+        period = PERIODS.get(request.query.get("period", DEFAULT_PERIOD))
+        if period is None:
+            raise web.HTTPBadRequest(text=f"period is one of {', '.join(PERIODS)}\n")
+        async with self._page_turn:
+            page = await dashboard.page(self._server, user, period)
+            html = await asyncio.to_thread(render_page, page)
+        return web.Response(text=html, content_type="text/html")
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        user = access.user_of(request, self._server.users)
+        async with self._scrape_turn:
+            text = await metrics.scrape(self._server, user)
+        return web.Response(body=text, headers={"Content-Type": metrics.CONTENT_TYPE})
