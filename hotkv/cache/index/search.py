@@ -18,6 +18,8 @@ from hotkv.cache.index.vectors import Ranking
 
 HAMMING_DEVIATIONS = 2.9
 CELL_DEVIATIONS = 3.6
+FEWEST_CELLS = 4
+"""Scanned whatever the bound says, since a step along one axis of sparse vectors can lift a single cell far past it."""
 FIRST_CELLS_ONE_IN = 40
 FIRST_SHORTLIST = 12
 FIRST_SCORED = 7
@@ -46,8 +48,10 @@ class Search:
         """False if more than `most` rows were promising, and it stopped after the most promising."""
         shortlist = FIRST_SHORTLIST + 2 * self._ranking.count
         cells = self._promising_cells()
-        first = len(self._scores) // FIRST_CELLS_ONE_IN
-        if 0 < 2 * first < len(cells):
+        first = max(FEWEST_CELLS, len(self._scores) // FIRST_CELLS_ONE_IN)
+        if len(cells) < FEWEST_CELLS < len(self._scores):
+            cells = self._scores.argpartition(-FEWEST_CELLS)[-FEWEST_CELLS:]
+        elif 2 * first < len(cells):
             best_cells = cells[self._scores[cells].argpartition(-first)[-first:]]
             if self._exhaust(best_cells, shortlist, most // WIDENING):
                 self._scores[best_cells] = -math.inf

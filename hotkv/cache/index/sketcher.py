@@ -1,12 +1,14 @@
 """What is learnt from a sample of a scope's points: their centre, and the cells that they fall into."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from hotkv.cache.index.arrays import Codes, Floats, Integers, faiss, one_thread, swig_ptr
 
 BITS = 512
+GRID_WIDTH = 16
 CELL_DIMS = 128
 """Cells divide the space of this many leading projected components."""
 CELLS_FROM_ENTRIES = 4096
@@ -19,37 +21,44 @@ SEED = 1
 class Projection:
     """A seeded random map to BITS dimensions, which keeps lengths and angles on average.
 
-    It flips signs at random, lays the vector out as a grid, and rotates the grid's columns and then its rows. That
-    mixes about as well as one dense matrix, with a fiftieth of the memory traffic.
+    It lays the components out as a grid, repeating some to fill it, flips signs at random, and rotates the
+    grid's columns and then its rows. That would leave sparse vectors in a few patterns, so it flips and rotates once
+    more. The whole mixes about as well as one dense matrix, with a small fraction of the memory traffic.
     """
 
-    __slots__ = ("_grid", "_left", "_padding", "_right", "_signs")
+    __slots__ = ("_columns", "_columns_again", "_rows", "_signs", "_signs_again", "_sources")
 
     def __init__(self, dims: int) -> None:
         random = np.random.default_rng(SEED)
-        width = 16 if dims > 64 else 1
-        height = math.ceil(dims / width)
-        self._grid = (height, width)
-        self._padding = height * width - dims
-        self._signs = random.choice(np.array([-1, 1], np.float32), dims)
-        self._left = _orthonormal(random, BITS // width, height)
-        self._right = _orthonormal(random, width, width) * math.sqrt(max(1, height * width / BITS))
+        height, new_height = math.ceil(max(dims, BITS) / GRID_WIDTH), BITS // GRID_WIDTH
+        sources = random.permutation(height * GRID_WIDTH) % dims
+        self._sources = sources if len(sources) > dims else None
+        repeats = np.bincount(sources)[sources].reshape(height, GRID_WIDTH)
+        self._signs = (random.choice([-1, 1], repeats.shape) / np.sqrt(repeats)).astype(np.float32)
+        self._columns = _orthonormal(random, new_height, height)
+        self._columns /= np.linalg.norm(self._columns, axis=0)  # So that every component keeps its weight.
+        self._rows = _orthonormal(random, GRID_WIDTH, GRID_WIDTH)
+        self._signs_again = random.choice([-1, 1], (new_height, GRID_WIDTH)).astype(np.float32)
+        self._columns_again = _orthonormal(random, new_height, new_height)
 
     def __call__(self, points: Floats) -> Floats:
         """Takes one point or a table of them."""
-        flipped = points * self._signs
         leading = points.shape[:-1]
-        if self._padding:
-            flipped = np.concatenate((flipped, np.zeros((*leading, self._padding), np.float32)), axis=-1)
-        projected: Floats = self._left @ flipped.reshape(leading + self._grid) @ self._right
-        return projected.reshape((*leading, BITS))
+        product: Any = np.matmul if leading else np.ndarray.dot  # The same for one grid, and quicker to call.
+        if self._sources is not None:
+            points = points.take(self._sources, -1)
+        grid = points.reshape(leading + self._signs.shape) * self._signs
+        grid = product(product(self._columns, grid), self._rows) * self._signs_again
+        projected: Floats = product(self._columns_again, grid).reshape((*leading, BITS))
+        return projected
 
 
 def _orthonormal(random: np.random.Generator, rows: int, columns: int) -> Floats:
-    wide = random.standard_normal((min(rows, columns), max(rows, columns)), np.float32)
+    """Random orthonormal rows."""
+    matrix = random.standard_normal((rows, columns), np.float32)
     with one_thread():
-        faiss.matrix_qr(wide.shape[1], wide.shape[0], swig_ptr(wide))
-    return wide if rows <= columns else wide.T.copy()
+        faiss.matrix_qr(columns, rows, swig_ptr(matrix))
+    return matrix
 
 
 def cell_count(entries: int) -> int:

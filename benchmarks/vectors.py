@@ -1,0 +1,314 @@
+"""SCACHE beside Redis's vector sets and GPTCache: latency, recall, filling, memory, restart and scale.
+
+    python -m benchmarks.vectors BANKING77_FOLDER [--scale 0.1] [--only real clusters gptcache recall million]
+
+Every lookup's reply is checked against brute force. Recall is the share of lookups with a neighbour above the
+threshold that return the nearest one.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import redis
+
+from benchmarks import harness
+from benchmarks.harness import SERVER_CORE, Row, report
+from benchmarks.vector_data import (
+    Floats,
+    Workload,
+    best_similarities,
+    blends,
+    clusters,
+    embed_banking77,
+    sharing_a_direction,
+)
+
+THRESHOLD = 0.9
+QUERIES = 2_000
+PIPELINE = 100
+TIE = 1e-5
+"""An entry this close to the nearest one's similarity counts as the nearest."""
+REDIS_RECALL = 0.99
+REDIS_SEARCH_EFFORTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+
+Lookup = Callable[[bytes], int | None]
+"""From a float32 vector to the number of the entry that answers it."""
+
+
+def question(number: int) -> str:
+    return f"question {number}"
+
+
+def answer(number: int) -> str:
+    return f"{number:<200}"
+
+
+class Exam:
+    """Queries, with their true nearest similarities."""
+
+    def __init__(self, entries: Floats, queries: Floats) -> None:
+        self._entries, self._queries = entries, queries
+        self._best = best_similarities(entries, queries)
+        self._blobs = [query.tobytes() for query in queries]
+        self.answerable = np.flatnonzero(self._best >= THRESHOLD + TIE)
+
+    def recall(self, lookup: Lookup) -> float:
+        found = [(turn, lookup(self._blobs[turn])) for turn in self.answerable]
+        return statistics.fmean(
+            number is not None and self._similarity(turn, number) >= self._best[turn] - TIE for turn, number in found
+        )
+
+    def median_us(self, lookup: Lookup) -> float:
+        found = []
+        seconds = harness.median_seconds(lambda turn: found.append(lookup(self._blobs[turn])), len(self._blobs))
+        for turn, number in enumerate(found):
+            # Redis's 8-bit vectors move a similarity by up to about this much.
+            if number is not None and self._similarity(turn, number) < THRESHOLD - 0.005:
+                raise SystemExit(f"query {turn} was answered by entry {number}, which is below the threshold")
+        return seconds * 1e6
+
+    def _similarity(self, turn: int, number: int) -> float:
+        return float(self._entries[number] @ self._queries[turn])
+
+
+def fill(client: redis.Redis, commands: Iterable[tuple]) -> float:
+    """Commands a second."""
+    started, pipeline, count = time.perf_counter(), client.pipeline(transaction=False), 0
+    for count, command in enumerate(commands, 1):
+        pipeline.execute_command(*command)
+        if count % PIPELINE == 0:
+            pipeline.execute()
+    pipeline.execute()
+    return count / (time.perf_counter() - started)
+
+
+class Ours:
+    def __init__(self, server: harness.Process, name: str = "vectors") -> None:
+        self.client, self.name = server.client(), name
+
+    def fill(self, entries: Floats) -> float:
+        self.create(entries.shape[1])
+        rate = fill(self.client, (self.set_command(number, vector) for number, vector in enumerate(entries)))
+        self.expect_entries(len(entries))
+        return rate
+
+    def create(self, dims: int) -> None:
+        self.client.execute_command("SCACHE.CREATE", self.name, dims, "THRESHOLD", THRESHOLD)
+
+    def set_command(self, number: int, vector: Floats) -> tuple:
+        return "SCACHE.SET", self.name, question(number), answer(number), "FP32", vector.tobytes()
+
+    def expect_entries(self, count: int) -> None:
+        stats = self.client.execute_command("SCACHE.STATS", self.name)
+        stats = stats if isinstance(stats, dict) else dict(zip(stats[::2], stats[1::2], strict=True))
+        if int(stats[b"entries"]) != count:
+            raise SystemExit(f"HotKV holds {stats[b'entries']} entries, not {count}")
+
+    def lookup(self, vector: bytes) -> int | None:
+        hit = self.client.execute_command("SCACHE.GET", self.name, "FP32", vector)
+        return int(hit[0]) if hit else None
+
+
+class VectorSet:
+    """Redis's default graph of 8-bit vectors, with the answer as an attribute so that a lookup is one command."""
+
+    def __init__(self, server: harness.Process) -> None:
+        self.client = server.client(protocol=2)
+        self.effort = REDIS_SEARCH_EFFORTS[0]
+
+    def fill(self, entries: Floats) -> float:
+        commands = (
+            ("VADD", "vectors", "FP32", vector.tobytes(), question(number), "SETATTR", json.dumps(answer(number)))
+            for number, vector in enumerate(entries)
+        )
+        rate = fill(self.client, commands)
+        if self.client.execute_command("VCARD", "vectors") != len(entries):
+            raise SystemExit("Redis lost vectors")
+        return rate
+
+    def tune(self, exam: Exam) -> float:
+        """Takes the least effort that reaches the recall asked of it on these very queries, and returns its recall.
+
+        If none does, it takes the least that comes within 0.002 of the best.
+        """
+        recalls = {}
+        for self.effort in REDIS_SEARCH_EFFORTS:
+            recalls[self.effort] = exam.recall(self.lookup)
+            if recalls[self.effort] >= REDIS_RECALL:
+                return recalls[self.effort]
+        self.effort = min(effort for effort, recall in recalls.items() if recall >= max(recalls.values()) - 0.002)
+        return recalls[self.effort]
+
+    def lookup(self, vector: bytes) -> int | None:
+        # NOTHREAD saves starting a thread per query. Redis's score is (1 + cosine) / 2.
+        options = "WITHSCORES", "WITHATTRIBS", "COUNT", 1, "EF", self.effort, "NOTHREAD"
+        _, score, attribute = self.client.execute_command("VSIM", "vectors", "FP32", vector, *options)
+        return int(attribute[1:-1]) if 2 * float(score) - 1 >= THRESHOLD - 0.001 else None
+
+
+def shape(entries: Floats) -> str:
+    return f"{len(entries):,} × {entries.shape[1]}"
+
+
+def report_recall(what: str, exam: Exam, ours: Ours, target: float = 0.995) -> None:
+    note = f"{len(exam.answerable):,} lookups with a neighbour above {THRESHOLD}"
+    figure = 100 * exam.recall(ours.lookup)
+    report(
+        Row.alone(f"SCACHE.GET recall@1, {what}", "%", figure, higher_is_better=True, target=100 * target, note=note)
+    )
+
+
+def beside_redis(kind: str, workload: Workload) -> None:
+    entries, what = workload.entries, f"{shape(workload.entries)}, {kind}"
+    exam, strangers = Exam(entries, workload.queries), Exam(entries, workload.strangers)
+    with tempfile.TemporaryDirectory() as folder:
+        with (
+            harness.hotkv("--dir", folder, core=SERVER_CORE) as server,
+            harness.peer(core=SERVER_CORE) as peer,
+            harness.pinned(),
+        ):
+            ours, theirs, empty_bytes = Ours(server), VectorSet(peer), server.resident_bytes
+            filling = Row(f"SCACHE.SET against VADD, filling {what}", "entries/s", higher_is_better=True, target=10)
+            fills = {"HotKV": partial(ours.fill, entries), "Redis": partial(theirs.fill, entries)}
+            report(filling.alternate(fills, rounds=1))
+            text_bytes = len(question(len(entries))) + len(answer(0))
+            entry_bytes = (server.resident_bytes - empty_bytes) / len(entries) - text_bytes
+            report(Row.alone(f"Resident memory per entry beyond its text, {what}", "B", entry_bytes, target=3600))
+            report_recall(what, exam, ours)
+            their_recall = theirs.tune(exam)
+            note = f"VSIM at EF {theirs.effort}, recall {their_recall:.2%}"
+            for each, which, target in ((exam, "", 3), (strangers, ", mostly misses", None)):
+                row = Row(f"SCACHE.GET against VSIM, {what}{which}", "µs", target=target, note=note)
+                lookups = {"HotKV": ours.lookup, "Redis": theirs.lookup}
+                report(row.alternate({name: partial(each.median_us, lookup) for name, lookup in lookups.items()}))
+        with harness.hotkv("--dir", folder, core=SERVER_CORE) as server:
+            Ours(server).expect_entries(len(entries))
+            report(Row.alone(f"Restart with {what}", "s", server.start_seconds, target=5))
+
+
+def gptcache_lookup(entries: Floats, folder: str) -> Lookup:
+    """GPTCache on SQLite and FAISS, given its vectors, with its per-hit report turned off."""
+    try:
+        import sqlalchemy  # noqa: F401  (GPTCache would run pip for it)
+        from gptcache import Cache, Config
+        from gptcache.adapter.api import get
+        from gptcache.manager import manager_factory
+        from gptcache.processor.post import first
+        from gptcache.processor.pre import get_prompt
+        from gptcache.similarity_evaluation.distance import SearchDistanceEvaluation
+    except ImportError as error:
+        raise SystemExit(f"{error}: install gptcache and sqlalchemy") from error
+    numbers, cache = range(len(entries)), Cache()
+    manager = manager_factory(
+        "sqlite,faiss", folder, max_size=2 * len(entries), vector_params={"dimension": entries.shape[1]}
+    )
+    manager.import_data([*map(question, numbers)], [*map(answer, numbers)], entries, [None] * len(entries))
+    manager.close = lambda: None  # Or it would write to the folder at exit, when that is gone.
+    cache.init(
+        pre_embedding_func=get_prompt,
+        embedding_func=lambda vector, **_: np.frombuffer(vector, np.float32),
+        data_manager=manager,
+        similarity_evaluation=SearchDistanceEvaluation(),  # Its similarity is (1 + cosine) / 2.
+        post_process_messages_func=first,
+        config=Config(similarity_threshold=(1 + THRESHOLD) / 2, disable_report=True),
+    )
+
+    def lookup(vector: bytes) -> int | None:
+        hit = get(vector, cache_obj=cache)
+        return int(hit) if hit else None
+
+    return lookup
+
+
+def beside_gptcache(workload: Workload) -> None:
+    exam = Exam(workload.entries, workload.queries)
+    with tempfile.TemporaryDirectory() as folder, harness.hotkv(core=SERVER_CORE) as server, harness.pinned():
+        ours = Ours(server)
+        ours.fill(workload.entries)
+        lookups = {"HotKV": ours.lookup, "GPTCache": gptcache_lookup(workload.entries, folder)}
+        recalls = ", ".join(f"{name} {exam.recall(lookup):.2%}" for name, lookup in lookups.items())
+        work = f"SCACHE.GET against GPTCache in process, {shape(workload.entries)}"
+        row = Row(work, "µs", target=5, note=f"recall: {recalls}")
+        report(row.alternate({name: partial(exam.median_us, lookup) for name, lookup in lookups.items()}, rounds=3))
+
+
+def hard_recall(real: Floats, size: int) -> None:
+    shuffled = np.random.default_rng(0).permutation(real)
+    workloads = {
+        "unblended questions": lambda: (shuffled[QUERIES:], shuffled[:QUERIES]),
+        "a shared direction": lambda: sharing_a_direction(blends(real, size, 384, QUERIES))[:2],
+        "tight clusters": lambda: clusters(size, 384, QUERIES, members=5_000, cosine=0.99)[:2],
+        "no structure": lambda: clusters(size, 384, QUERIES, members=1, cosine=0)[:2],
+    }
+    with harness.hotkv(core=SERVER_CORE) as server, harness.pinned():
+        for number, (kind, make) in enumerate(workloads.items()):
+            (entries, queries), ours = make(), Ours(server, f"kind{number}")
+            ours.fill(entries)
+            report_hard_case(f"{shape(entries)}, {kind}", Exam(entries, queries), ours)
+        ours = Ours(server)
+        entries, queries, _ = replace_ten_times(ours, real, size // 4)
+        report_hard_case(f"{shape(entries)}, replaced ten times with drift", Exam(entries, queries), ours)
+
+
+def report_hard_case(what: str, exam: Exam, ours: Ours) -> None:
+    report_recall(what, exam, ours, 0.99)
+    report(Row.alone(f"SCACHE.GET, {what}", "µs", exam.median_us(ours.lookup)))
+
+
+def replace_ten_times(ours: Ours, real: Floats, size: int) -> Workload:
+    """Each generation lies in another subspace around another direction, and replaces the last a tenth at a time."""
+    ours.create(384)
+    for generation in range(11):
+        workload = sharing_a_direction(blends(real, size, 384, QUERIES, seed=generation), 0.5, seed=generation)
+        for part, numbers in enumerate(np.array_split(range(size), 10)):
+            ours.client.execute_command("SCACHE.INVALIDATE", ours.name, "TAG", part)
+            commands = (ours.set_command(number, workload.entries[number]) for number in numbers.tolist())
+            fill(ours.client, ((*command, "TAG", part) for command in commands))
+    ours.expect_entries(size)
+    return workload
+
+
+def ten_times_larger(real: Floats, size: int) -> None:
+    with harness.hotkv(core=SERVER_CORE) as small, harness.hotkv(core=SERVER_CORE) as large:
+        timers = []
+        for server, count in ((small, size), (large, 10 * size)):
+            entries, queries, _ = blends(real, count, 384, QUERIES)
+            exam, ours = Exam(entries, queries), Ours(server)
+            with harness.pinned():
+                ours.fill(entries)
+                report_recall(f"{shape(entries)}, real embeddings", exam, ours, 0.99)
+            timers.append(partial(exam.median_us, ours.lookup))
+        with harness.pinned():
+            rounds = np.array([[timer() for timer in timers] for _ in range(5)])
+    note = "{:.0f} µs against {:.0f} µs".format(*np.median(rounds, axis=0)[::-1])
+    work = f"SCACHE.GET at {10 * size:,} × 384, over its time at {size:,}"
+    report(Row.alone(work, "times", *(rounds[:, 1] / rounds[:, 0]).tolist(), target=3, note=note))
+
+
+def main() -> None:
+    parts = {
+        "real": lambda: beside_redis("real embeddings", blends(real, size, 1536, QUERIES)),
+        "clusters": lambda: beside_redis("synthetic clusters", clusters(size, 1536, QUERIES)),
+        "gptcache": lambda: beside_gptcache(blends(real, size // 10, 384, QUERIES)),
+        "recall": lambda: hard_recall(real, size),
+        "million": lambda: ten_times_larger(real, size),
+    }
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("banking77", type=Path, help="the folder with Banking77's train.csv and test.csv")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every number of entries")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    size, real = round(100_000 * arguments.scale), embed_banking77(arguments.banking77)
+    for name in arguments.only:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
