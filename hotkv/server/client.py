@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from hotkv.handlers.command import Command
 from hotkv.handlers.parser import Runner
 from hotkv.handlers.session import Session
+from hotkv.keyspace.watches import Watch
 
 if TYPE_CHECKING:
     from hotkv.server.server import Server
@@ -24,6 +25,7 @@ class Transaction:
 class Client(Session):
     __slots__ = (
         "address",
+        "cleared",
         "close",
         "closing",
         "connected_ms",
@@ -35,6 +37,7 @@ class Client(Session):
         "resp3",
         "server",
         "transaction",
+        "watch",
     )
 
     def __init__(self, server: "Server", address: str, close: Callable[[], None]) -> None:
@@ -48,11 +51,25 @@ class Client(Session):
         self.library: dict[str, bytes] = {}
         self.resp3 = False
         self.transaction: Transaction | None = None
+        self.watch = Watch()
         self.direct: dict[bytes, Runner] = {}
         """The commands that the gate has nothing to ask of, in this client's present state."""
+        self.cleared: set[bytes] | None = None
+        """The names that those commands may use without the gate. None is every name."""
         self.needs_commit = False
         """The replies so far wait for a commit."""
         self.interrupted = False
         """The rest of this batch of requests waits for the loop's next turn."""
         self.closing = False
         """The connection ends after the replies so far."""
+
+    @property
+    def sees_everyone(self) -> bool:
+        """Other users' connections, slow commands and share of the server are shown only to such a client."""
+        return self.user.is_admin and self.user.names is None
+
+    def sees(self, user_name: str) -> bool:
+        return self.sees_everyone or user_name == self.user.name
+
+    def unwatch(self) -> None:
+        self.engine.keyspace.watches.end(self.watch)

@@ -1,7 +1,10 @@
 """The whole command table: the families of `hotkv.handlers`, and the commands about the server itself."""
 
-from hotkv.handlers import llmbudget, llmstats, pcache, scache
+from hotkv.handlers import hashes, keys, llmbudget, llmstats, pcache, scache, strings
 from hotkv.handlers.command import CommandTable
-from hotkv.server.commands import connection, transactions
+from hotkv.server.cluster import commands as cluster
+from hotkv.server.commands import clients, connection, info, introspection, operations, transactions
 
-TABLE = CommandTable([pcache, scache, llmstats, llmbudget, connection, transactions])
+_FAMILIES = (pcache, scache, llmstats, llmbudget, strings, hashes, keys)
+
+TABLE = CommandTable([*_FAMILIES, connection, transactions, clients, info, introspection, operations, cluster])

@@ -1,9 +1,16 @@
 """Commands about the caller's own connection."""
 
+from itertools import islice
+from typing import Annotated
+
 from hotkv.errors import HotKVError
+from hotkv.handlers.arguments import Arg
 from hotkv.handlers.command import Role, command
+from hotkv.handlers.plain import Integer, keywords
 from hotkv.handlers.replies import OK, Reply, status
 from hotkv.server.client import Client
+from hotkv.server.commands.clients import read_name
+from hotkv.server.commands.transactions import end_transaction
 from hotkv.server.users import NOBODY
 from hotkv.version import __version__
 
@@ -11,6 +18,8 @@ REDIS_VERSION = "7.2.0"
 """Clients choose features by it."""
 
 _PONG = status("PONG")
+
+HelloOption = Annotated[bytes, keywords("AUTH username password", "SETNAME name")]
 
 
 @command("PING", fast=True)
@@ -35,24 +44,26 @@ def auth(c: Client, username_or_password: bytes, password: bytes | None = None) 
 
 
 @command("HELLO", role=Role.ANYONE)
-def hello(c: Client, protover: bytes | None = None, *options: bytes) -> Reply:
+def hello(
+    c: Client, protover: Annotated[bytes, Arg(docs_type="integer")] | None = None, *options: HelloOption
+) -> Reply:
     """Chooses RESP2 or RESP3, and with AUTH username password authenticates the connection."""
     if protover not in (None, b"2", b"3"):
         raise HotKVError("unsupported protocol version", "NOPROTO")
     given: dict[bytes, list[bytes]] = {}
-    words = list(options)
-    while words:
-        keyword = words.pop(0).upper()
-        width = {b"AUTH": 2, b"SETNAME": 1}.get(keyword, len(words) + 1)
-        if width > len(words):
+    words = iter(options)
+    for word in words:
+        keyword = word[:16].upper()
+        width = {b"AUTH": 2, b"SETNAME": 1}.get(keyword)
+        given[keyword] = list(islice(words, width))
+        if len(given[keyword]) != width:
             raise HotKVError("Syntax error in HELLO option: the options are AUTH username password and SETNAME name")
-        given[keyword], words = words[:width], words[width:]
+    name = read_name(given[b"SETNAME"][0]) if b"SETNAME" in given else c.name
     if b"AUTH" in given:
         _log_in(c, *given[b"AUTH"])
     if c.user is NOBODY:
         raise HotKVError("HELLO must be called with the client already authenticated, or with AUTH", "NOAUTH")
-    if b"SETNAME" in given:
-        c.name = given[b"SETNAME"][0]
+    c.name = name
     if protover:
         c.resp3 = protover == b"3"
     return {
@@ -60,7 +71,7 @@ def hello(c: Client, protover: bytes | None = None, *options: bytes) -> Reply:
         "version": REDIS_VERSION,
         "proto": 3 if c.resp3 else 2,
         "id": c.id,
-        "mode": "standalone",
+        "mode": mode(c),
         "role": "master",
         "modules": [],
         "hotkv_version": __version__,
@@ -72,6 +83,28 @@ def quit_(c: Client, *ignored: bytes) -> Reply:
     """Closes the connection."""
     c.closing = c.interrupted = True
     return OK
+
+
+@command("RESET", role=Role.ANYONE, queued=False)
+def reset(c: Client) -> Reply:
+    """Returns the connection to the state of a new one."""
+    if c.user is not NOBODY:
+        c.connected_ms = c.now
+    c.user, c.name, c.resp3, c.interrupted = c.server.users.initial, b"", False, True
+    end_transaction(c)
+    return status("RESET")
+
+
+@command("SELECT")
+def select(c: Client, index: Integer) -> Reply:
+    """Accepts 0, the only database."""
+    if index:
+        raise HotKVError("DB index is out of range")
+    return OK
+
+
+def mode(c: Client) -> str:
+    return "cluster" if c.server.settings.shards else "standalone"
 
 
 def _log_in(c: Client, name: bytes, password: bytes) -> None:

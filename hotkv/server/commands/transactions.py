@@ -1,12 +1,17 @@
-"""MULTI and EXEC."""
+"""MULTI, EXEC and WATCH."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
+from hotkv import limits
 from hotkv.errors import HotKVError
+from hotkv.handlers.arguments import Name
 from hotkv.handlers.command import command
-from hotkv.handlers.replies import OK, Reply
+from hotkv.handlers.replies import NIL_ARRAY, OK, Literal, Reply
 from hotkv.handlers.session import Wait
+from hotkv.keyspace import check_key
 from hotkv.server.client import Client, Transaction
+from hotkv.server.resp import ReplyTooLargeError, encode
 
 
 @command("MULTI", queued=False)
@@ -36,19 +41,47 @@ def execute(c: Client) -> Reply:
         raise HotKVError("EXEC without MULTI")
     if not transaction.refused:
         _prepare(c, transaction)
+    _expire_keys(c, c.watch.names)
+    broken = c.watch.broken
     end_transaction(c)
     if transaction.refused:
         raise HotKVError("Transaction discarded because of previous errors.", "EXECABORT")
+    if broken:
+        return NIL_ARRAY
     c.executing = True
     try:
-        return [_run(c, request) for _, request in transaction.queue]
+        return _run_all(c, transaction)
     finally:
         c.executing, c.interrupted = False, True
 
 
+@command("WATCH", queued=False)
+def watch(c: Client, *key: Name) -> Reply:
+    """Makes the next EXEC run nothing if one of these plain keys changes first."""
+    if c.transaction is not None:
+        raise HotKVError("WATCH inside MULTI is not allowed")
+    check_key(max(key, key=len))
+    _expire_keys(c, key)
+    c.engine.keyspace.watches.start(c.watch, key)
+    return OK
+
+
+@command("UNWATCH")
+def unwatch(c: Client) -> Reply:
+    """Forgets the watched keys."""
+    c.unwatch()
+    return OK
+
+
 def end_transaction(c: Client) -> None:
     c.transaction = None
+    c.unwatch()
     c.server.gate.refresh(c)
+
+
+def _expire_keys(c: Client, names: Iterable[bytes]) -> None:
+    for name in names:
+        c.engine.keyspace.find(name, c.now)
 
 
 def _prepare(c: Client, transaction: Transaction) -> None:
@@ -61,6 +94,22 @@ def _prepare(c: Client, transaction: Transaction) -> None:
         transaction.prepared += 1
     if c.store.crowded:
         raise Wait(c.store.next_commit())
+
+
+def _run_all(c: Client, transaction: Transaction) -> Reply:
+    """Replies are encoded as they come, so that they cannot pile up past the limit. Every command runs regardless."""
+    parts, size = [b"*%d\r\n" % len(transaction.queue)], 0
+    for _, request in transaction.queue:
+        reply = _run(c, request)
+        if size <= limits.REPLY_BYTES:
+            try:
+                parts.append(encode(reply, c.resp3))
+                size += len(parts[-1])
+            except ReplyTooLargeError:
+                size = limits.REPLY_BYTES + 1
+    if size > limits.REPLY_BYTES:
+        raise ReplyTooLargeError
+    return Literal(b"".join(parts))
 
 
 def _run(c: Client, request: list[bytes]) -> Reply:

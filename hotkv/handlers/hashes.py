@@ -1,0 +1,146 @@
+"""Plain hashes."""
+
+from typing import Annotated
+
+import numpy as np
+
+from hotkv.errors import HotKVError
+from hotkv.handlers import plain, scanning
+from hotkv.handlers.arguments import Arg, Name
+from hotkv.handlers.command import Effect, command
+from hotkv.handlers.parser import arity_error
+from hotkv.handlers.plain import Integer, Keywords, LateFloat
+from hotkv.handlers.replies import OK, Reply
+from hotkv.handlers.session import Session
+from hotkv.keyspace import FIELD_OVERHEAD_BYTES, Field
+
+_SCAN_OPTIONS = Keywords("MATCH pattern", "COUNT count", "NOVALUES")
+_SMALL_HASH_FIELDS = 128
+
+MorePairs = Annotated[bytes, Arg(values=("field", "value"))]
+MoreFields = Annotated[bytes, Arg(values=("field",))]
+
+
+@command("HSET", Effect.DEFERRED, grows=True)
+def set_(s: Session, key: Name, field: bytes, value: bytes, *more: MorePairs) -> Reply:
+    """Stores fields of a hash, and returns how many are new."""
+    if len(more) % 2:
+        raise arity_error("HSET")
+    return _store(s, key, field, value, *more)
+
+
+@command("HMSET", Effect.DEFERRED, grows=True)
+def set_many(s: Session, key: Name, field: bytes, value: bytes, *more: MorePairs) -> Reply:
+    """Stores fields of a hash."""
+    if len(more) % 2:
+        raise arity_error("HMSET")
+    _store(s, key, field, value, *more)
+    return OK
+
+
+@command("HSETNX", Effect.DEFERRED, grows=True)
+def set_if_missing(s: Session, key: Name, field: bytes, value: bytes) -> Reply:
+    """Stores a field unless it exists."""
+    return field not in _fields(s, key) and _store(s, key, field, value)
+
+
+@command("HGET", fast=True)
+def get(s: Session, key: Name, field: bytes) -> Reply:
+    """Returns a field's value."""
+    found = _fields(s, key).get(field)
+    return found.value if found else None
+
+
+@command("HMGET")
+def get_many(s: Session, key: Name, field: bytes, *more: MoreFields) -> Reply:
+    """Returns the values of several fields."""
+    return [found.value if found else None for found in map(_fields(s, key).get, (field, *more))]
+
+
+@command("HGETALL")
+def get_all(s: Session, key: Name) -> Reply:
+    """Returns every field and value of a hash."""
+    return {name: field.value for name, field in _fields(s, key).items()}
+
+
+@command("HKEYS")
+def names(s: Session, key: Name) -> Reply:
+    """Returns every field of a hash."""
+    return list(_fields(s, key))
+
+
+@command("HVALS")
+def values(s: Session, key: Name) -> Reply:
+    """Returns every value of a hash."""
+    return [field.value for field in _fields(s, key).values()]
+
+
+@command("HLEN", fast=True)
+def length(s: Session, key: Name) -> Reply:
+    """Returns how many fields a hash has."""
+    return len(_fields(s, key))
+
+
+@command("HEXISTS", fast=True)
+def exists(s: Session, key: Name, field: bytes) -> Reply:
+    """Tells whether a hash has a field."""
+    return field in _fields(s, key)
+
+
+@command("HSTRLEN", fast=True)
+def value_length(s: Session, key: Name, field: bytes) -> Reply:
+    """Returns the length of a field's value."""
+    found = _fields(s, key).get(field)
+    return len(found.value) if found else 0
+
+
+@command("HDEL", Effect.DEFERRED)
+def delete(s: Session, key: Name, field: bytes, *more: MoreFields) -> Reply:
+    """Deletes fields, and with the last of them the key."""
+    return s.engine.keyspace.remove_fields(key, (field, *more), s.now)
+
+
+@command("HINCRBY", Effect.DEFERRED, grows=True)
+def add(s: Session, key: Name, field: bytes, increment: Integer) -> Reply:
+    """Adds a whole number to a field."""
+    found = _fields(s, key).get(field)
+    total = plain.add_integers(plain.integer(found.value, "hash value is not an integer") if found else 0, increment)
+    _store(s, key, field, b"%d" % total)
+    return total
+
+
+@command("HINCRBYFLOAT", Effect.DEFERRED, grows=True)
+def add_float(s: Session, key: Name, field: bytes, increment: LateFloat) -> Reply:
+    """Adds any number to a field."""
+    amount = plain.long_double(increment)
+    if not np.isfinite(amount):
+        raise HotKVError("value is NaN or Infinity")
+    found = _fields(s, key).get(field)
+    total = plain.add_floats(plain.long_double(found.value if found else b"0", "hash value is not a float"), amount)
+    _store(s, key, field, total)
+    return total
+
+
+@command("HSCAN")
+def scan(
+    s: Session,
+    key: Name,
+    cursor: Annotated[int, Arg(scanning.read_cursor, "integer")],
+    *options: Annotated[bytes, _SCAN_OPTIONS.arg],
+) -> Reply:
+    """Returns some fields of a hash, and the cursor for the next call."""
+    hash_ = s.engine.keyspace.find_hash(key, s.now)
+    if not hash_.by_name:
+        return [b"0", []]
+    pattern, most, given = scanning.read_options(_SCAN_OPTIONS, options)
+    cursor, found = scanning.scan(hash_, cursor, pattern, max(most, _SMALL_HASH_FIELDS))
+    width = 1 if b"NOVALUES" in given else 2
+    return [b"%d" % cursor, [word for field in reversed(found) for word in (field.name, field.value)[:width]]]
+
+
+def _fields(s: Session, key: bytes) -> dict[bytes, Field]:
+    return s.engine.keyspace.find_hash(key, s.now).by_name
+
+
+def _store(s: Session, key: bytes, *words: bytes) -> int:
+    return s.engine.keyspace.set_fields(key, plain.pair_up(s, words, FIELD_OVERHEAD_BYTES), s.now)

@@ -1,0 +1,81 @@
+"""Walks over many keys or fields, a millisecond at a time, however many there are and whatever the pattern costs."""
+
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple, TypeVar
+
+from hotkv.errors import HotKVError
+from hotkv.handlers import plain
+from hotkv.handlers.plain import Keywords
+from hotkv.handlers.session import Session
+from hotkv.keyspace import Key
+from hotkv.keyspace.table import Placed, Table
+from hotkv.names import Matcher, glob
+from hotkv.rows import SLOT_BITS
+
+T = TypeVar("T", bound=Placed)
+R = TypeVar("R")
+
+_SLICE_SECONDS = 0.001
+_ITEMS_PER_SLICE = 1000
+
+
+class ScanOptions(NamedTuple):
+    pattern: Matcher | None
+    most: int
+    given: dict[bytes, bytes]
+
+
+def read_cursor(text: bytes) -> int:
+    if text.isdigit() and len(text) <= 20 and int(text) < 1 << 64:
+        return int(text)
+    raise HotKVError("invalid cursor")
+
+
+def read_options(keywords: Keywords, options: tuple[bytes, ...]) -> ScanOptions:
+    given = keywords.read(options)
+    most = plain.integer(given.get(b"COUNT", b"10"))
+    if most < 1:
+        raise plain.syntax_error()
+    return ScanOptions(glob(given[b"MATCH"]) if b"MATCH" in given else None, most, given)
+
+
+def scan(table: Table[T], cursor: int, wanted: Matcher | None, most: int) -> tuple[int, list[T]]:
+    """The next cursor, and the items whose names match."""
+    found: list[T] = []
+    deadline = perf_counter() + _SLICE_SECONDS
+    for following, item in table.walk(cursor):
+        if item is not None and (wanted is None or wanted(item.name)):
+            found.append(item)
+        if len(found) >= most or perf_counter() > deadline:
+            return following, found
+    return 0, found
+
+
+def visit_keys(s: Session, pattern: Matcher | None, visit: Callable[[list[Key]], R]) -> list[R]:
+    """Gives `visit` the user's matching keys, a slice at a time, and returns its results.
+
+    Other clients are served between slices, except inside EXEC. Keys that they create meanwhile are left out.
+    """
+    keyspace, wanted, newest = s.engine.keyspace, s.user.filter(pattern), s.engine.changes.sequence
+    results: list[R] = []
+
+    def visit_slice(cursor: int) -> int:
+        cursor, keys = scan(keyspace.table, cursor, wanted, _ITEMS_PER_SLICE)
+        results.append(visit([key for key in keys if key.expires_ms > s.now and key.row_id >> SLOT_BITS <= newest]))
+        return cursor
+
+    async def visit_in_turns() -> list[R]:
+        cursor = 0
+        while cursor := visit_slice(cursor):
+            s.store.check_backlog()
+            await (s.store.next_commit() if s.store.crowded else asyncio.sleep(0))
+        return results
+
+    if not s.executing:
+        return s.need(visit_keys, visit_in_turns)
+    cursor = 0
+    while cursor := visit_slice(cursor):
+        pass
+    return results
