@@ -201,7 +201,7 @@ class Row:
     def ratio(self) -> float | None:
         """How many times better we are than the best peer."""
         peers = [self.median(name) for name in self.rounds if name != "HotKV"]
-        if not peers:
+        if not peers or "HotKV" not in self.rounds:
             return None
         return self.median() / max(peers) if self.higher_is_better else min(peers) / self.median()
 

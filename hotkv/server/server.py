@@ -165,6 +165,7 @@ class Server:
 
     def forget(self, connection: Connection) -> None:
         self.connections.discard(connection)
+        connection.client.unwatch()
         connection.client.engine.caches.leases.release_held_by(connection.client.id)
 
     def _owns_data(self) -> bool:

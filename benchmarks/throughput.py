@@ -1,0 +1,144 @@
+"""Exact hits, charges and plain keys, beside Redis and Valkey.
+
+python -m benchmarks.throughput [--unpinned] [--rounds 5]
+"""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from decimal import Decimal
+from functools import partial
+
+from benchmarks import harness
+from benchmarks.harness import ANSWER, LOAD_CORE, SERVER_CORE, Process, Row, report
+
+ENTRIES = 100_000
+PEERS = {"Redis": "redis-server", "Valkey": "valkey-server"}
+
+# What PCACHE.GET does on a hit: return the answer, count the hit on the entry, and add up what it saved.
+HIT_SCRIPT = """
+local entry = redis.call('HMGET', KEYS[1], 'response', 'input', 'output', 'cache_read', 'cost')
+if not entry[1] then
+  redis.call('HINCRBY', KEYS[2], 'misses', '1')
+  return false
+end
+redis.call('HINCRBY', KEYS[1], 'hits', '1')
+redis.call('HINCRBY', KEYS[2], 'hits', '1')
+redis.call('HINCRBY', KEYS[2], 'input', entry[2])
+redis.call('HINCRBY', KEYS[2], 'output', entry[3])
+redis.call('HINCRBY', KEYS[2], 'cache_read', entry[4])
+redis.call('HINCRBY', KEYS[2], 'cost', entry[5])
+return entry[1]
+"""
+
+# What LLMBUDGET.CONSUME does, but for windows and parents.
+CHARGE_SCRIPT = """
+local budget = redis.call('HMGET', KEYS[1], 'tokens', 'cost', 'token_limit', 'cost_limit')
+if budget[1] + ARGV[1] > tonumber(budget[3]) or budget[2] + ARGV[2] > tonumber(budget[4]) then
+  redis.call('HINCRBY', KEYS[1], 'rejected', '1')
+  return 0
+end
+redis.call('HINCRBY', KEYS[1], 'tokens', ARGV[1])
+redis.call('HINCRBY', KEYS[1], 'cost', ARGV[2])
+redis.call('HINCRBY', KEYS[1], 'allowed', '1')
+return 1
+"""
+
+
+class Contest:
+    def __init__(self, pinned: bool, rounds: int) -> None:
+        self._pinned = pinned
+        self._rounds = rounds
+
+    @contextmanager
+    def servers(self, fsync: str) -> Iterator[tuple[Process, dict[str, Process]]]:
+        core = SERVER_CORE if self._pinned else None
+        with ExitStack() as stack:
+            ours = stack.enter_context(harness.hotkv(core=core))
+            start = partial(harness.peer, fsync=fsync, core=core)
+            yield ours, {name: stack.enter_context(start(program)) for name, program in PEERS.items()}
+
+    def race(self, work: str, loads: dict[str, tuple[Process, Sequence]], pipeline: int, target: float | None) -> int:
+        """Returns how many requests each server got."""
+        requests = 480_000 if pipeline > 1 else 120_000
+        run = partial(
+            harness.throughput, requests=requests, pipeline=pipeline, core=LOAD_CORE if self._pinned else None
+        )
+        title = (
+            f"{work}, {f'pipeline {pipeline}' if pipeline > 1 else 'no pipeline'}{'' if self._pinned else ', unpinned'}"
+        )
+        row = Row(title, "per second", higher_is_better=True, target=target if self._pinned else None)
+        contenders = {name: partial(run, server.port, command) for name, (server, command) in loads.items()}
+        report(row.alternate(contenders, self._rounds))
+        return requests * self._rounds
+
+
+def exact_hits(contest: Contest) -> None:
+    with contest.servers("everysec") as (ours, peers):
+        harness.fill_exact(ours.client(), ENTRIES)
+        loads = {"HotKV": (ours, ["PCACHE.GET", "bench", "prompt:__rand_int__"])}
+        for name, peer in peers.items():
+            usage = "input", 100, "output", 180, "cache_read", 2200, "cost", 2220
+            hashes = (("HSET", f"prompt:{n:012d}", "response", ANSWER, *usage) for n in range(ENTRIES))
+            harness.send_all(peer.client(), hashes)
+            loads[name] = peer, ["EVALSHA", peer.client().script_load(HIT_SCRIPT), 2, "prompt:__rand_int__", "stats"]
+        sent = contest.race("Exact hit with savings accounting", loads, 16, 3)
+        sent += contest.race("Exact hit with savings accounting", loads, 1, 1.2)
+
+        stats = ours.client(protocol=3).execute_command("PCACHE.STATS", "bench")
+        assert stats[b"misses"] == 0 and stats[b"hits"] >= sent
+        assert stats[b"usage_saved_input_tokens"] == 100 * stats[b"hits"]
+        for server, command in loads.values():
+            assert (
+                server.client().execute_command(*(str(word).replace("__rand_int__", "0" * 12) for word in command))
+                == ANSWER
+            )
+        for peer in peers.values():
+            assert int(peer.client().hget("stats", "hits")) >= sent and not peer.client().hget("stats", "misses")
+
+
+def charges(contest: Contest) -> None:
+    with contest.servers("always") as (ours, peers):
+        ours.client().execute_command("LLMBUDGET.SET", "budget", 10**15, 10**9, "MONTH")
+        loads = {"HotKV": (ours, ["LLMBUDGET.CONSUME", "budget", 100, "0.002"])}
+        for name, peer in peers.items():
+            peer.client().hset("budget", mapping={"tokens": 0, "cost": 0, "token_limit": 10**15, "cost_limit": 10**15})
+            loads[name] = peer, ["EVALSHA", peer.client().script_load(CHARGE_SCRIPT), 1, "budget", 100, 2000]
+        sent = contest.race("Charge, synced before the reply", loads, 16, 2)
+        sent += contest.race("Charge, synced before the reply", loads, 1, None)
+
+        status = ours.client(protocol=3, decode_responses=True).execute_command("LLMBUDGET.STATUS", "budget")
+        assert status["requests_allowed"] >= sent
+        assert Decimal(status["cost_used_usd"]) == status["requests_allowed"] * Decimal("0.002")
+        assert all(int(peer.client().hget("budget", "allowed")) >= sent for peer in peers.values())
+
+
+def plain_keys(contest: Contest) -> None:
+    with contest.servers("everysec") as (ours, peers):
+        servers = {"HotKV": ours, **peers}
+        for server in servers.values():
+            harness.send_all(server.client(), (("SET", f"key:{n:012d}", ANSWER) for n in range(ENTRIES)))
+        gets = {name: (server, ["GET", "key:__rand_int__"]) for name, server in servers.items()}
+        sets = {name: (server, ["SET", "key:__rand_int__", ANSWER.decode()]) for name, server in servers.items()}
+        contest.race("Plain GET", gets, 16, 0.6)
+        contest.race("Plain GET", gets, 1, 0.9)
+        contest.race("Plain SET", sets, 1, 0.9)
+        contest.race("Plain SET", sets, 16, None)
+        for server in servers.values():
+            assert server.client().get(f"key:{0:012d}") == ANSWER and server.client().dbsize() == ENTRIES
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (exact_hits, charges, plain_keys)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--unpinned", action="store_true")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=parts)
+    arguments = parser.parse_args()
+    for name, part in parts.items():
+        if arguments.only in (None, name):
+            part(Contest(not arguments.unpinned, arguments.rounds))
+
+
+if __name__ == "__main__":
+    main()
