@@ -192,7 +192,8 @@ def _delete(s: Session, names: tuple[bytes, ...]) -> int:
 
 
 def _flush(s: Session, mode: tuple[bytes, ...]) -> Reply:
-    if len(_FLUSH_OPTIONS.pairs(mode)) > 1:
+    _FLUSH_OPTIONS.read(mode)
+    if len(mode) > 1:
         raise plain.syntax_error()
     if s.user.names is None:
         s.engine.keyspace.flush()

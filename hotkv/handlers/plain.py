@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -70,15 +70,14 @@ class Keywords:
         self.arg = keywords(*choices)
         self._takes_value = {choice.split()[0].encode(): " " in choice for choice in choices}
 
-    def pairs(self, options: Sequence[bytes]) -> list[tuple[bytes, bytes]]:
-        found, words = [], iter(options)
+    def pairs(self, options: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        words = iter(options)
         for word in words:
             keyword = word[:16].upper()
             value = next(words, None) if self._takes_value.get(keyword) else b""
             if value is None or keyword not in self._takes_value:
                 raise syntax_error()
-            found.append((keyword, value))
-        return found
+            yield keyword, value
 
     def read(self, options: Sequence[bytes]) -> dict[bytes, bytes]:
         return dict(self.pairs(options))

@@ -19,6 +19,7 @@ R = TypeVar("R")
 
 _SLICE_SECONDS = 0.001
 _ITEMS_PER_SLICE = 1000
+_BYTES_PER_CLOCK_READING = 2048
 
 
 class ScanOptions(NamedTuple):
@@ -34,22 +35,30 @@ def read_cursor(text: bytes) -> int:
 
 
 def read_options(keywords: Keywords, options: tuple[bytes, ...]) -> ScanOptions:
-    given = keywords.read(options)
-    most = plain.integer(given.get(b"COUNT", b"10"))
-    if most < 1:
-        raise plain.syntax_error()
+    given, most = {}, 10
+    for keyword, value in keywords.pairs(options):
+        given[keyword] = value
+        if keyword == b"COUNT" and (most := plain.integer(value)) < 1:
+            raise plain.syntax_error()
     return ScanOptions(glob(given[b"MATCH"]) if b"MATCH" in given else None, most, given)
 
 
 def scan(table: Table[T], cursor: int, wanted: Matcher | None, most: int) -> tuple[int, list[T]]:
     """The next cursor, and the items whose names match."""
     found: list[T] = []
-    deadline = perf_counter() + _SLICE_SECONDS
+    deadline, work = perf_counter() + _SLICE_SECONDS, 0
     for following, item in table.walk(cursor):
-        if item is not None and (wanted is None or wanted(item.name)):
-            found.append(item)
-        if len(found) >= most or perf_counter() > deadline:
-            return following, found
+        work += 1
+        if item is not None:
+            work += len(item.name)
+            if wanted is None or wanted(item.name):
+                found.append(item)
+                if len(found) >= most:
+                    return following, found
+        if work > _BYTES_PER_CLOCK_READING:
+            if perf_counter() > deadline:
+                return following, found
+            work = 0
     return 0, found
 
 
