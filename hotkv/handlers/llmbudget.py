@@ -1,7 +1,6 @@
 """LLMBUDGET: limits on tokens and dollars."""
 
 from typing import Annotated
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from hotkv import limits
 from hotkv.handlers.arguments import Arg, CallId, Charge, Count, Millionths, Name, Pattern, Ratio, TokenCount, whole
@@ -10,7 +9,7 @@ from hotkv.handlers.replies import OK, Reply
 from hotkv.handlers.session import Session
 from hotkv.handlers.usage import PLAIN_CALL, CallOptions, UsageOptions
 from hotkv.ledger.money import MICRO, format_usd
-from hotkv.ledger.windows import CALENDAR_UNITS
+from hotkv.ledger.windows import CALENDAR_UNITS, find_zone
 
 
 def _window_length(text: bytes) -> int | str:
@@ -20,13 +19,6 @@ def _window_length(text: bytes) -> int | str:
     if len(text) <= 20 and text.isdigit() and int(text) <= limits.DURATION_SECONDS:
         return int(text)
     raise ValueError(f"seconds up to {limits.DURATION_SECONDS}, or one of {', '.join(CALENDAR_UNITS)}")
-
-
-def _zone(text: bytes) -> str:
-    try:
-        return ZoneInfo(text[:64].decode()).key
-    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
-        raise ValueError("a time zone such as Europe/Rome") from None
 
 
 WindowLength = Annotated[int | str, Arg(_window_length)]
@@ -41,7 +33,7 @@ def set_(
     window: WindowLength,
     *,
     rolling: bool = False,
-    tz: Annotated[str, Arg(_zone, values=("zone",))] | None = None,
+    tz: Annotated[str, Arg(find_zone, values=("zone",))] | None = None,
     parent: Name | None = None,
 ) -> Reply:
     """Creates a budget or changes its limits, keeping what was used."""

@@ -23,6 +23,9 @@ class Budget:
 
     A rolling window keeps its charges in slices. A slice leaves the window when its latest charge does, so a charge may
     count for up to 1/120 of the window too long, and never too short.
+
+    When the clock steps back before the window, the window starts again and keeps its usage. The one that was left is
+    remembered until the new one ends, so that correcting the clock refills nothing either.
     """
 
     __slots__ = (
@@ -38,6 +41,7 @@ class Budget:
         "expires_ms",
         "holds",
         "holds_expired",
+        "left",
         "name",
         "parent",
         "paused",
@@ -66,6 +70,8 @@ class Budget:
         """Made from its parent's `child_limits`, and removed at `expires_ms` if it is then empty."""
         self.expires_ms = NEVER
         self.paused = False
+        self.left: tuple[int, int] | None = None
+        """The start and end of the window that the clock stepped back from."""
         self.tokens_held = self.cost_held = self.holds = 0
         self.token_limit, self.cost_limit, self.window = limits
         self.reset(now)
@@ -82,21 +88,25 @@ class Budget:
         self.roll(now)
         self.token_limit, self.cost_limit, window = limits
         if window != self.window:
-            self.window = window
+            self.window, self.left = window, None
             self._start_window(now)
 
     def roll(self, now: int) -> None:
         if self.start_ms <= now < self.end_ms:
             return
-        if self.slices is not None:
+        if now < self.start_ms:
+            self._step_back(now)
+            return
+        left, self.left = self.left, None
+        if left and left[0] <= now < left[1]:
+            self.start_ms, self.end_ms = left
+            for piece in self.slices or ():
+                piece[0] = piece[1] = self.start_ms
+        elif self.slices is not None:
             self._drop_old_slices(self.slices, now)
-        elif now >= self.end_ms:
+        else:
             self.start_ms, self.end_ms = self.window.around(now, self.start_ms)
             self.tokens_used = self.cost_used = 0
-        else:
-            # The clock stepped back. Usage stays, also when a calendar boundary is about to be passed a second time.
-            start_ms, end_ms = self.window.around(now, now)
-            self.start_ms, self.end_ms = start_ms, self.end_ms if end_ms == self.start_ms else end_ms
 
     def add_to_slice(self, slices: list[list[int]], tokens: int, cost: int, now: int) -> None:
         length_ms = self.length_ms
@@ -140,7 +150,7 @@ class Budget:
             self.parent.name if self.parent else None,
             self.child_limits,
             (self.automatic, self.paused),
-            (self.start_ms, self.end_ms, self.slices, self.tokens_used, self.cost_used),
+            (self.start_ms, self.end_ms, self.left, self.slices, self.tokens_used, self.cost_used),
             (self.allowed, self.rejected, self.unpriced, self.holds_expired),
         )
 
@@ -151,10 +161,16 @@ class Budget:
         budget = cls(row_id, name, creator, _limits(*limits), now)
         budget.child_limits = _limits(*child_limits) if child_limits else None
         budget.automatic, budget.paused = flags
-        budget.start_ms, budget.end_ms, slices, budget.tokens_used, budget.cost_used = usage
+        budget.start_ms, budget.end_ms, budget.left, slices, budget.tokens_used, budget.cost_used = usage
         budget.slices = None if slices is None else list(map(list, slices))
         budget.allowed, budget.rejected, budget.unpriced, budget.holds_expired = counts
         return budget, parent
+
+    def _step_back(self, now: int) -> None:
+        left = self.start_ms, self.start_ms + self.length_ms
+        self._start_window(now)
+        if self.left is None and self.end_ms <= left[0]:
+            self.left = left
 
     def _start_window(self, now: int) -> None:
         self.start_ms, self.end_ms = self.window.around(now, now)

@@ -65,6 +65,9 @@ class Budgets:
 
     def current(self, name: bytes, now: int) -> Budget:
         budget = self.by_name[name]
+        if now < budget.start_ms or budget.left:
+            # Unlike the turn of a window, what a step of the clock did could not be worked out again after a restart.
+            self._changes.save(budget)
         budget.roll(now)
         return budget
 

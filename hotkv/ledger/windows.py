@@ -1,6 +1,9 @@
 """The spans of time over which a budget counts."""
 
 from datetime import datetime, timedelta
+from functools import cache
+from importlib.resources import files
+from types import MappingProxyType
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -23,6 +26,19 @@ class Window(NamedTuple):
             return -NEVER, NEVER
         start = now - (now - origin_ms) % (self.length * 1000)
         return start, start + self.length * 1000
+
+
+def find_zone(text: bytes) -> str:
+    """In any letter case. Only tzdata's names count: one that this machine alone knows would not survive a restore."""
+    if zone := _zones().get(text[:64].lower()):
+        return zone
+    raise ValueError("a time zone such as Europe/Rome")
+
+
+@cache
+def _zones() -> MappingProxyType[bytes, str]:
+    names = files("tzdata").joinpath("zones").read_bytes().split()
+    return MappingProxyType({name.lower(): name.decode() for name in names})
 
 
 def _calendar_span(unit: str, zone: ZoneInfo, now: int) -> tuple[int, int]:
