@@ -4,6 +4,7 @@ Memory holds only the cells opened in the present hour. A posting to any other h
 cell with its own id, so a cell's value is always absolute and reports sum over cells.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from hotkv.rows import Changes, Memory
 HOUR_MS = 3_600_000
 OTHER = b"(other)"
 _CELL_BYTES = 900
-_NAME_BYTES = 1200
+_HOUR_BYTES = 1400
 # With this many calls of the largest size, a cell's sums still fit in 64 bits.
 CALLS_PER_CELL = 1_000_000
 
@@ -80,15 +81,15 @@ class Cell:
 
 
 @dataclass(slots=True)
-class _Open:
-    """One name's cells, and the labels that they use."""
+class _Hour:
+    """What one name has used of its bounds in one hour. Each hour has its own, so a backfill keeps its labels."""
 
-    cells: dict[tuple[int, bytes, bytes, bytes], Cell] = field(default_factory=dict)
+    groups: int = 0
     labels: tuple[set[bytes], ...] = field(default_factory=lambda: (set(), set(), set()))
 
     def bounded(self, hour_ms: int, *labels: bytes) -> Group:
         """A label past its bound joins the group `OTHER`, so that totals stay right."""
-        if len(self.cells) >= limits.HISTORY_GROUPS:
+        if self.groups >= limits.HISTORY_GROUPS:
             labels = labels[0], OTHER, OTHER
         kept = []
         for label, seen, most in zip(labels, self.labels, (limits.MODELS, limits.ROUTES, limits.PREFIXES), strict=True):
@@ -97,9 +98,17 @@ class _Open:
             kept.append(label if label in seen or not label else OTHER)
         return Group(hour_ms, *kept)
 
+
+@dataclass(slots=True)
+class _Open:
+    """One name's cells."""
+
+    cells: dict[tuple[int, bytes, bytes, bytes], Cell] = field(default_factory=dict)
+    hours: defaultdict[int, _Hour] = field(default_factory=lambda: defaultdict(_Hour))
+
     @property
     def size(self) -> int:
-        return _NAME_BYTES + _CELL_BYTES * len(self.cells)
+        return _HOUR_BYTES * len(self.hours) + _CELL_BYTES * len(self.cells)
 
 
 class History:
@@ -127,10 +136,9 @@ class History:
         opened = self._open.get((source, name))
         if opened is None:
             opened = self._open[source, name] = _Open()
-            self._memory.kept += opened.size
         cell = opened.cells.get(group)
         if cell is None or cell.totals.requests >= CALLS_PER_CELL:
-            cell = self._cell(source, name, slot, opened, opened.bounded(*group))
+            cell = self._cell(source, name, slot, opened, group)
         cell.totals.add(totals)
         if latency_ms is not None:
             index = latency.bin_of(latency_ms) + (latency.BINS if totals.tokens[2] else 0)
@@ -159,10 +167,14 @@ class History:
                 self._closing.pop()
         return bool(self._closing)
 
-    def _cell(self, source: Source, name: bytes, slot: int, opened: _Open, group: Group) -> Cell:
+    def _cell(
+        self, source: Source, name: bytes, slot: int, opened: _Open, wanted: tuple[int, bytes, bytes, bytes]
+    ) -> Cell:
+        size, hour = opened.size, opened.hours[wanted[0]]
+        group = hour.bounded(*wanted)
         cell = opened.cells.get(group)
-        if cell is None:
-            self._memory.kept += _CELL_BYTES
+        hour.groups += cell is None
         if cell is None or cell.totals.requests >= CALLS_PER_CELL:
             cell = opened.cells[group] = Cell(self._changes.new_id(slot), source, name, group)
+        self._memory.kept += opened.size - size
         return cell
