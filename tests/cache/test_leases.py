@@ -1,0 +1,125 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests import families
+from tests.families import USAGE, pick
+from tests.support import caller, eventually
+
+server, kv = families.server, families.kv
+
+LEASE = "PCACHE.GET ns q LEASE 5000"
+
+
+@pytest.fixture(autouse=True)
+def namespace(kv):
+    kv("PCACHE.CREATE ns")
+
+
+def start_waiting(server):
+    """A connection whose lookup has been taken up. The PING before it in the same write shows that."""
+    connection = server.client(decode_responses=True).connection_pool.get_connection()
+    connection.send_packed_command([b"PING\r\n%b\r\n" % LEASE.encode()])
+    assert connection.read_response() == "PONG"
+    return connection
+
+
+def test_a_hundred_concurrent_misses_cause_one_model_call(server, kv):
+    together, calls = threading.Barrier(100), []
+    connections = [caller(server) for _ in range(100)]
+
+    def ask(own):
+        own("PING")
+        together.wait()
+        if (answer := own(LEASE)) is None:
+            calls.append(own)
+            own(f"PCACHE.SET ns q {(answer := 'answer')} {USAGE}")
+        return answer
+
+    with ThreadPoolExecutor(100) as threads:
+        assert list(threads.map(ask, connections)) == ["answer"] * 100
+    assert len(calls) == 1
+    assert pick(kv("PCACHE.STATS ns"), "hits misses usage_saved_cost_usd") == (99, 1, "0.219780")
+
+
+@pytest.mark.parametrize("ending", ["runs out", "deleted", "disconnects", "stale answer"])
+def test_when_a_lease_ends_unanswered_one_waiter_takes_it(server, kv, ending):
+    holder = caller(server)
+    assert holder(LEASE) is None
+    waiters = [start_waiting(server) for _ in range(3)]
+    {
+        "runs out": lambda: server.advance(5),
+        "deleted": lambda: kv("PCACHE.DEL ns q"),
+        "disconnects": holder.client.close,
+        "stale answer": lambda: (kv("PCACHE.FLUSH ns"), holder("PCACHE.SET ns q stale")),
+    }[ending]()
+    (heir,) = eventually(lambda: [waiter for waiter in waiters if waiter.can_read()])
+    assert heir.read_response() is None
+    heir.send_command("PCACHE.SET", "ns", "q", "answer")
+    assert [waiter.read_response() for waiter in waiters if waiter is not heir] == ["answer"] * 2
+
+
+def test_a_waiter_that_has_gone_does_not_keep_the_lease(server, kv):
+    kv(LEASE)
+    gone, waiter = start_waiting(server), start_waiting(server)
+    gone.disconnect()
+    kv("PCACHE.DEL ns q")
+    assert waiter.read_response() is None
+
+
+def test_dropping_the_namespace_ends_the_wait(server, kv):
+    kv(LEASE)
+    waiter = start_waiting(server)
+    kv("PCACHE.DROP ns")
+    server.advance(5)
+    with pytest.raises(Exception, match="namespace not found"):
+        waiter.read_response()
+
+
+def test_nothing_waits_without_lease_in_another_scope_or_inside_multi(server, kv):
+    caller(server)(LEASE)
+    transaction = kv.client.pipeline()
+    transaction.execute_command(*LEASE.split())
+    assert [kv("PCACHE.GET ns q"), kv(f"{LEASE} SCOPE s"), *transaction.execute()] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("command", "stored"),
+    [
+        ("FLUSH ns", 0),
+        ("INVALIDATE ns TAG t", 0),
+        ("INVALIDATE ns SCOPE s", 0),
+        ("INVALIDATE ns MODEL m", 0),
+        ("INVALIDATE ns TAG another", 1),
+        ("INVALIDATE ns SCOPE ''", 1),
+    ],
+)
+def test_an_answer_invalidated_on_its_way_is_not_stored_even_after_the_lease_ran_out(server, kv, command, stored):
+    kv(f"{LEASE} SCOPE s")
+    caller(server)(f"PCACHE.{command}")
+    server.advance(60)
+    assert kv(f"PCACHE.SET ns q a SCOPE s TAG t {USAGE}") == "OK"
+    assert kv("PCACHE.STATS ns")["entries"] == stored
+    assert kv(f"PCACHE.SET ns q a SCOPE s TAG t {USAGE} CONFIRM") == 1
+
+
+def test_a_stale_answer_does_not_replace_that_of_a_later_lease(server, kv):
+    slow = caller(server)
+    slow(LEASE)
+    kv("PCACHE.FLUSH ns")
+    server.advance(5)
+    kv(LEASE)
+    kv("PCACHE.SET ns q fresh")
+    slow("PCACHE.SET ns q stale")
+    assert kv("PCACHE.GET ns q") == "fresh"
+
+
+@pytest.mark.parametrize("between", [["SET ns q other", "FLUSH ns"], ["FLUSH ns", "SET ns q other"]])
+def test_another_clients_set_does_not_let_a_stale_answer_in(server, kv, between):
+    holder = caller(server)
+    holder(LEASE)
+    for command in between:
+        kv(f"PCACHE.{command}")
+    holder("PCACHE.SET ns q stale")
+    assert kv("PCACHE.GET ns q") != "stale"
