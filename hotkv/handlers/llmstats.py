@@ -1,5 +1,6 @@
 """LLMSTATS: usage, prices and reports."""
 
+import asyncio
 from typing import Annotated, Any
 
 from hotkv.errors import InvalidArgumentError
@@ -180,15 +181,19 @@ def cost(s: Session, *, usage: UsageOptions = None) -> Reply:
     return format_usd(bill.cost)
 
 
-def _lines(s: Session, match: Any = None, since: int = 0, until: int = 1 << 40, by: tuple[str, ...] = ()) -> list[Line]:
+def _summed(s: Session, match: Any = None, since: int = 0, until: int = 1 << 40, by: tuple[str, ...] = ()) -> Reply:
     if len(set(by)) < len(by):
         raise InvalidArgumentError("BY names a group twice")
     query = Query(by, since, until, s.user.filter(match))
-    key = "report", by, since, until, match and match.__self__
-    return s.need(key, lambda: s.store.report(query, s.now))
+
+    async def records() -> Reply:
+        lines = await s.store.report(query, s.now)
+        return await asyncio.to_thread(lambda: [_report_record(line) for line in lines])
+
+    return s.need(("report", by, since, until, match and match.__self__), records)
 
 
-@command("LLMSTATS.REPORT", prepare=_lines)
+@command("LLMSTATS.REPORT", prepare=_summed)
 def report(
     s: Session,
     *,
@@ -198,7 +203,7 @@ def report(
     by: Dimensions = (),
 ) -> Reply:
     """Sums spending and savings over the history."""
-    return [_report_record(line) for line in _lines(s, match, since, until, by)]
+    return _summed(s, match, since, until, by)
 
 
 @command("LLMSTATS.BREAKEVEN")
