@@ -46,11 +46,11 @@ VARIANTS = ("skewed intents", "equal intents", "all distinct")
 class ServerLayers:
     """The layered lookup over the wire. Each model call is recorded in the bucket of the namespaces' name."""
 
-    def __init__(self, client: redis.Redis, name: str, *options: str | int) -> None:
+    def __init__(self, client: redis.Redis, name: str) -> None:
         self.send: Any = client.execute_command
         self.name = name
-        self.send("PCACHE.CREATE", name, "NORMALIZE", *options)
-        self.send("SCACHE.CREATE", name, "TEXT", *options)
+        self.send("PCACHE.CREATE", name, "NORMALIZE")
+        self.send("SCACHE.CREATE", name, "TEXT")
 
     def look_up(self, row: Row) -> Hit | None:
         if (answer := self.send("PCACHE.GET", self.name, row.text)) is not None:

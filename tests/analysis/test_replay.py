@@ -119,12 +119,11 @@ def test_log_text_stays_text_in_the_page():
     assert "<script" not in html
 
 
-@pytest.mark.parametrize("max_entries", [0, 40])
-def test_replay_and_a_live_server_give_the_same_hits(hotkv_server, max_entries):
+def test_replay_and_a_live_server_give_the_same_hits(hotkv_server):
     rows = read_questions(SAMPLE_LOG, Columns(), CALL).rows
     embeddings = embed_once(rows, Embedders({}).load("default"), untracked)
-    replayed = run(rows, EngineLayers(Setup(embeddings.embedder.threshold, 0, max_entries), embeddings, NOW_MS))
-    served = run(rows, ServerLayers(hotkv_server.client(), "support", "MAX_ENTRIES", max_entries))
+    replayed = run(rows, EngineLayers(Setup(embeddings.embedder.threshold), embeddings, NOW_MS))
+    served = run(rows, ServerLayers(hotkv_server.client(), "support"))
     assert [hit and hit[:2] for hit in served] == [hit and hit[:2] for hit in replayed]
     assert {hit.layer for hit in served if hit} == {"exact", "semantic"}
 

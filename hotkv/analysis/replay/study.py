@@ -14,7 +14,7 @@ from hotkv.render.progress import Track, untracked
 from hotkv.rows import Changes
 
 THRESHOLDS = (0.65, 0.70, 0.75, 0.80, 0.85, 0.90, 0.95, 0.98)
-SWEEP_ROWS = 10_000
+SWEEP_ROWS = 5_000
 """A threshold decides what gets stored, so each needs a run of its own. This bounds their cost on a long log."""
 
 
