@@ -1,20 +1,21 @@
 """`hotkv report`."""
 
-import calendar
 import csv
 import io
 import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlsplit
 
 from typer import Option
 
-from hotkv.errors import HotKVError, quoted
+from hotkv.cli.times import FORMS, read_span
+from hotkv.errors import HotKVError
 from hotkv.render.text import visible
 
 if TYPE_CHECKING:
@@ -25,9 +26,6 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 
 _TIME_FORMATS = {"hour": "%Y-%m-%dT%H:%M:%SZ", "day": "%Y-%m-%d"}
-_HOURS_IN = {"h": 1, "hr": 1, "hour": 1, "d": 24, "day": 24, "w": 168, "week": 168}
-_MONTHS_IN = {"mo": 1, "month": 1, "y": 12, "year": 12}
-_TIME_FORMS = "24h, 7d, 3 months, today, yesterday, 2026-03, 2026-03-31, '2026-03-31 14:00' or Unix seconds"
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 600
@@ -36,15 +34,13 @@ _TABLE_ROWS = 500
 
 def report(
     url: Annotated[
-        str, Option(envvar="HOTKV_URL", help="The server, or any node of a cluster.")
+        str, Option(envvar="HOTKV_URL", help="The server, or any serving node of a cluster.")
     ] = "redis://127.0.0.1:6379",
     by: Annotated[
         list[str] | None, Option(metavar="GROUP", help="name, model, route, prefix, hour or day; several with commas.")
     ] = None,
     match: Annotated[str | None, Option(metavar="PATTERN", help="Only names that fit, such as 'acme:*'.")] = None,
-    since: Annotated[
-        str | None, Option(metavar="TIME", help=f"{_TIME_FORMS}. In UTC, unless it has an offset.")
-    ] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help=f"{FORMS}. In UTC, unless it has an offset.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Likewise. A day or month is included whole.")] = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV for spreadsheets.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON for scripts.")] = False,
@@ -53,7 +49,7 @@ def report(
     if as_csv and as_json:
         raise HotKVError("give --csv or --json, not both")
     groups = list(dict.fromkeys(" ".join(by or ()).replace(",", " ").lower().split()))
-    span = _span(since, until, datetime.now(UTC))
+    span = read_span(since, until, datetime.now(UTC))
     selection = [*span.arguments(), *(() if match is None else ("MATCH", match))]
     with _connected(url) as client:
         records = _fetch(client, selection, groups)
@@ -66,91 +62,27 @@ def report(
             _print_table(records, groups, total, str(span) + ("" if match is None else f", names that match {match}"))
 
 
-class _Span(NamedTuple):
-    start: datetime | None
-    end: datetime | None
-
-    def arguments(self) -> Iterator[str | int]:
-        for keyword, moment in zip(("SINCE", "UNTIL"), self, strict=True):
-            if moment:
-                yield from (keyword, max(int(moment.timestamp()), 0))
-
-    def __str__(self) -> str:
-        start, end = (moment and f"{moment:%Y-%m-%d %H:%M} UTC" for moment in self)
-        return f"From {start or 'the start'} to {end or 'now'}"
-
-
-def _span(since: str | None, until: str | None, now: datetime) -> _Span:
-    span = _Span(
-        None if since is None else _read_time("--since", since, now)[0],
-        None if until is None else _read_time("--until", until, now)[1],
-    )
-    if span.start and span.end and span.start >= span.end:
-        raise HotKVError(f"--since {since} does not come before --until {until}")
-    return span
-
-
-def _read_time(option: str, typed: str, now: datetime) -> tuple[datetime, datetime]:
-    """The start and end of what the text names, which are the same for a moment."""
-    text = " ".join(typed.lower().split()).removesuffix(" utc")
-    with suppress(ValueError, OverflowError):
-        return _calendar_span(text, now) or (_moment(text, now),) * 2
-    cause = "could be day first or month first" if re.match(r"\d\d?[/.-]\d\d?[/.-]\d", text) else "is not a time"
-    raise HotKVError(f"{option} {quoted(typed)} {cause}: write it as {_TIME_FORMS}")
-
-
-def _calendar_span(text: str, now: datetime) -> tuple[datetime, datetime] | None:
-    if text in ("today", "yesterday"):
-        text = f"{now - timedelta(days=text == 'yesterday'):%Y-%m-%d}"
-    found = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text) or re.fullmatch(
-        r"(\d{4})(?:[-/.](\d\d?))?(?:[-/.](\d\d?))?", text
-    )
-    if not found:
-        return None
-    year, month, day = found.groups()
-    start = datetime(int(year), int(month or 1), int(day or 1), tzinfo=UTC)
-    return start, start + timedelta(days=1) if day else _months_on(start, 1 if month else 12)
-
-
-def _moment(text: str, now: datetime) -> datetime:
-    if text == "now":
-        return now
-    if re.fullmatch(r"\d{9,10}", text):
-        return datetime.fromtimestamp(int(text), UTC)
-    if found := re.fullmatch(r"(?:last |-)?(\d+) ?([a-z]+?)s?(?: ago)?", text):
-        amount, unit = int(found[1]), found[2]
-        if unit in _HOURS_IN:
-            return now - timedelta(hours=amount * _HOURS_IN[unit])
-        if unit in _MONTHS_IN:
-            return _months_on(now, -amount * _MONTHS_IN[unit])
-    if not re.match(r"\d{4}-\d\d-\d\d[ t]", text):
-        raise ValueError(text)
-    moment = datetime.fromisoformat(text.upper())
-    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-
-
-def _months_on(moment: datetime, months: int) -> datetime:
-    """The same day of that month, or its last."""
-    year, month = divmod(moment.year * 12 + moment.month - 1 + months, 12)
-    return moment.replace(year, month + 1, min(moment.day, calendar.monthrange(year, month + 1)[1]))
-
-
 @contextmanager
 def _connected(url: str) -> Iterator["redis.Redis"]:
     """No message repeats the URL, which may hold a password."""
     import redis
 
+    url = url.strip() if "://" in url else f"redis://{url.strip()}"
     try:
-        client = redis.Redis.from_url(
-            url if "://" in url else f"redis://{url}",
-            protocol=3,
-            socket_connect_timeout=_CONNECT_SECONDS,
-            socket_timeout=_REPLY_SECONDS,
+        if "@" in url and "@" not in urlsplit(url).netloc:
+            raise ValueError
+        pool = redis.ConnectionPool.from_url(
+            url, socket_connect_timeout=_CONNECT_SECONDS, socket_timeout=_REPLY_SECONDS
         )
+        pool.connection_kwargs.update(protocol=3, decode_responses=False)
+        pool.connection_class(**pool.connection_kwargs)
     except (ValueError, TypeError):
-        raise HotKVError("--url is written redis://[[user]:password@]host[:port], or rediss:// for TLS") from None
+        raise HotKVError(
+            "--url is written redis://[[user]:password@]host[:port], or rediss:// for TLS. "
+            "Percent-encode any / ? or # in the password"
+        ) from None
     try:
-        with client:
+        with redis.Redis.from_pool(pool) as client:
             yield client
     except redis.AuthenticationError:
         raise HotKVError("the server wants a valid password: set HOTKV_URL to redis://user:password@host") from None
@@ -203,7 +135,7 @@ def _print_table(records: Sequence[Record], groups: Sequence[str], total: Record
         Figure(
             "Saved by semantic cache", _dollars(total["saved_semantic_usd"]), counted(total["semantic_hits"], "hit")
         ),
-        Figure("Saved by provider cache", _dollars(total["saved_provider_usd"]), "less the cost of writes"),
+        Figure("Saved by provider cache", _dollars(total["saved_provider_usd"]), "net of writes"),
     ]
     blocks: list[Block] = [Figures(figures), *([_table(records, groups)] if groups else [])]
     if unpriced := total["unpriced_requests"]:

@@ -63,7 +63,8 @@ async def _history(server: Server, user: User, period: Period, edges: Sequence[d
         panels.dearest("route", await report("route", "cost"), total),
     ]
     if total.spent.unpriced:
-        blocks.append(panels.unpriced(await report("model", "unpriced"), total))
+        blocks.insert(1, panels.unpriced_warning(total))
+        blocks.append(panels.unpriced(await report("model", "unpriced")))
     return blocks
 
 

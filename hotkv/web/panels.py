@@ -21,15 +21,14 @@ def headline(total: Line) -> Figures:
     spent, exact, semantic = total.spent, total.exact, total.semantic
     saved = exact.cost + semantic.cost + spent.provider_saving
     uncached = spent.cost + saved
-    share = f"{percent(saved / uncached)} of {dollars(uncached)}" if uncached > 0 else "by the three caches"
-    calls = counted(spent.requests, "model call") + (f", {count(spent.unpriced)} unpriced" if spent.unpriced else "")
+    share = f"{percent(saved / uncached)} of {_large(uncached)}" if uncached > 0 else "by the three caches"
     return Figures(
         [
-            Figure("Spent", dollars(spent.cost), calls),
-            Figure("Saved", dollars(saved), share, "good" if saved > 0 else "warn" if saved else "plain"),
-            Figure("Saved by exact cache", dollars(exact.cost), counted(exact.requests, "hit")),
-            Figure("Saved by semantic cache", dollars(semantic.cost), counted(semantic.requests, "hit")),
-            Figure("Saved by provider cache", dollars(spent.provider_saving), "less the cost of writes"),
+            Figure("Spent", _large(spent.cost), counted(spent.requests, "model call")),
+            Figure("Saved", _large(saved), share, "good" if saved > 0 else "warn" if saved else "plain"),
+            Figure("Exact cache", _large(exact.cost), f"saved by {counted(exact.requests, 'hit')}"),
+            Figure("Semantic cache", _large(semantic.cost), f"saved by {counted(semantic.requests, 'hit')}"),
+            Figure("Provider cache", _large(spent.provider_saving), "saved, net of writes"),
         ]
     )
 
@@ -65,15 +64,19 @@ def dearest(by: str, lines: Sequence[Line], total: Line) -> Table:
     return Table(f"Dearest {by}s", columns, rows, empty="No model calls.", half=True)
 
 
-def unpriced(lines: Sequence[Line], total: Line) -> Table:
+def unpriced(lines: Sequence[Line]) -> Table:
     ranked = sorted((line for line in lines if line.spent.unpriced), key=lambda line: -line.spent.unpriced)
     return Table(
         "Unpriced models",
         [Column("Model"), Column("Calls without a price", True)],
         [[_shown(line.group["model"]), count(line.spent.unpriced)] for line in ranked],
-        f"The dollars above leave out the true cost of {counted(total.spent.unpriced, 'call')}. "
         "LLMSTATS.PRICE SET gives a model a price for later calls.",
     )
+
+
+def unpriced_warning(total: Line) -> Note:
+    title = f"{counted(total.spent.unpriced, 'call')} had no price."
+    return Note("The true cost is missing from these figures: see the unpriced models below.", title, "warn")
 
 
 def budgets(title: str, fullest: Leaders[Budget], now: int) -> Table:
@@ -132,6 +135,11 @@ def _reset(budget: Budget, now: int) -> str:
         return "never"
     end = datetime.fromtimestamp((now + remaining_ms) // 1000, UTC)
     return f"in {duration(remaining_ms / 1000)} ({end.day} {end:%b, %H:%M})"
+
+
+def _large(picodollars: int) -> str:
+    """Drops the cents where they would not fit a headline."""
+    return dollars(picodollars, 0 if abs(picodollars) >= 10_000 * USD else None)
 
 
 def _selection(leaders: Leaders[Any], superlative: str) -> str:

@@ -1,0 +1,61 @@
+"""The queries behind the page and LLMSTATS.REPORT, in each kind of store."""
+
+import re
+
+from hotkv.cli.report import report
+from hotkv.names import slot_of
+from tests.support import caller, eventually
+from tests.web.site import NOW, USERS, fetch, scrape, web_server
+
+ODD_NAMES = [b"acme", b"acme \\ b", b"acme\\", b"acme ", b'acme"\n', b"acme\0\xff", "acme😀".encode(), b"acme?%'"]
+
+
+def test_a_pattern_finds_names_of_any_spelling(stored):
+    with web_server(**stored) as server:
+        kv = caller(server, decode_responses=False)
+        assert kv("LLMSTATS.REPORT MATCH a* BY name") == []
+        for name in [*ODD_NAMES, b" ", b"other"]:
+            kv("LLMSTATS.RECORD", name, 0, 0, 0, 1, 0)
+        assert [line[b"name"] for line in kv("LLMSTATS.REPORT MATCH a* BY name")] == sorted(ODD_NAMES)
+        assert kv("LLMSTATS.REPORT MATCH nobody")[0][b"requests"] == 0
+
+
+def test_sums_stay_exact_and_percentiles_right_over_many_days(stored):
+    with web_server(**stored) as server:
+        kv = caller(server)
+        pipeline = kv.client.pipeline(transaction=False)
+        for hour in range(1500):
+            usage = "MODEL", "m", "EXTRA", "999999999999.000001", "LATENCY", hour + 1
+            pipeline.execute_command("LLMSTATS.INGEST", "b", *usage, "AT", int(NOW.timestamp()) - hour * 3600)
+        kv("LLMSTATS.PRICE SET m INPUT 1 OUTPUT 1")
+        pipeline.execute()
+        for line in *kv("LLMSTATS.REPORT"), *kv("LLMSTATS.REPORT BY name"), *kv("LLMSTATS.REPORT BY model"):
+            assert line["spent_usd"] == "1499999999998500.001500"
+            assert abs(float(line["uncached_p50_ms"]) / 750 - 1) < 0.05
+            assert abs(float(line["uncached_p95_ms"]) / 1425 - 1) < 0.05
+
+
+def test_any_node_shows_the_whole_cluster_and_measures_itself(postgres, capsys):
+    settings = {"store": postgres.new_database(), "shards": 2, "password": "secret", "users": USERS}
+    with web_server(**settings) as first, web_server(**settings) as second, web_server(**settings) as spare:
+        owned = {}
+        for name in "acme", "globex", "initech", "umbrella":
+            owner = next(node for node in (first, second) if slot_of(name.encode()) in node.server.store.database.slots)
+            kv = caller(owner)
+            eventually(lambda owner=owner: owner.server.member.router.complete)
+            kv("LLMBUDGET.SET", name, 0, 10, "MONTH")
+            kv("LLMBUDGET.SETTLE", name, "id", 0, 2.5, "ROUTE", name)
+            owned.setdefault(owner, set()).add(name)
+        assert len(owned) == 2
+        for node in first, second, spare:
+            page = fetch(node, "/", ":secret").text
+            assert "<strong>$10.00</strong>" in page
+            assert page.count("$2.50 of $10.00") == 4
+            assert not re.search("globex|initech|umbrella", tenants := fetch(node, "/", "acme:pässword").text)
+            assert "<strong>$2.50</strong>" in tenants
+            measured = {key[1] for key in scrape(node, ":secret") if key[0] == "budget_fullness_ratio"}
+            assert measured == owned.get(node, set())
+        for node in first, second:
+            report(node.url, as_json=True)
+            assert '"spent_usd": 10.0,' in capsys.readouterr().out
+        assert [fetch(node, "/healthz").status for node in (first, second, spare)] == [200, 200, 503]
