@@ -37,7 +37,7 @@ def test_an_embedded_server_ignores_the_environment(monkeypatch):
     [
         ("prot = 1", "prot"),
         ("port = 70000", "port"),
-        ("port =", "line 1"),
+        ("port =\n", "line 1"),
         ("durability = 'sometimes'", "always"),
         ("bind = '0.0.0.0'", "needs a password"),
         ("shards = 2", "PostgreSQL"),

@@ -49,17 +49,17 @@ class ExactNamespace(Namespace[Shelf]):
         entry = self.shelf.entries.get(key)
         if entry is not None and entry.expires_ms > now:
             return None
-        running = self._leases.running((self.row_id, key), now)
+        running = self._leases.running((self.name, key), now)
         if running is None:
-            self._leases.grant((self.row_id, key), holder, user, now + lease_ms)
+            self._leases.grant((self.name, key), holder, user, now + lease_ms)
         return running
 
-    def set(self, prompt: bytes, answer: Answer, now: int, holder: int = 0) -> Entry | None:
+    def set(self, prompt: bytes, answer: Answer, now: int, holder: int = 0, must_hold: bool = False) -> Entry | None:
         """None if nothing was stored: the answer has expired, or was invalidated while its lease was out."""
         key, contents = self._key(prompt, answer.scope), self._contents(answer, now)
-        if self._leases:
+        if self._leases or must_hold:
             labels = [("SCOPE", answer.scope), *contents.extras.labels(), *model_labels(contents.model)]
-            if not self._leases.answer((self.row_id, key), holder, labels):
+            if not self._leases.answer((self.name, key), holder, labels, must_hold):
                 return None
         if not self._make_way(self.shelf.entries.get(key), contents, now):
             return None
@@ -67,9 +67,9 @@ class ExactNamespace(Namespace[Shelf]):
         self._insert(entry)
         return entry
 
-    def delete(self, prompt: bytes, scope: bytes, now: int) -> bool:
+    def delete(self, prompt: bytes, scope: bytes, now: int, holder: int = 0) -> bool:
         key = self._key(prompt, scope)
-        self._leases.release((self.row_id, key))
+        self._leases.release((self.name, key), holder)
         return self.delete_entry(self.shelf.entries.get(key), now)
 
     def restore_entry(self, row_id: int, fields: Fields) -> Entry:
@@ -101,4 +101,4 @@ class ExactNamespace(Namespace[Shelf]):
         return Shelf(self)
 
     def _note_invalidation(self, label: Label | None) -> None:
-        self._leases.invalidate(self.row_id, label)
+        self._leases.invalidate(self.name, label)

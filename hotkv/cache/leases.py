@@ -1,8 +1,9 @@
 """Leases, by which identical concurrent misses share one model call."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from hotkv import limits
 from hotkv.cache.entries import Label
@@ -13,8 +14,8 @@ from hotkv.expiry import Schedule
 _LATE_ANSWER_MS = 600_000
 _INVALIDATIONS_PER_GRANT = 256
 
-Subject = tuple[int, Hashable]
-"""A namespace's row id, and a key in it."""
+Subject = tuple[bytes, Hashable]
+"""A namespace's name, and a key in it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,13 +31,18 @@ class Grant:
 
 
 class Leases:
-    """A grant runs until its time is up. It is remembered for longer, so that a late answer is still judged by it."""
+    """A grant runs until its time is up. It is remembered for longer, so that a late answer is still judged by it.
+
+    A pooled client may answer on another connection than it asked on, so an answer from a connection without a grant
+    is judged by the oldest one. That answer may equally be a stranger's, so the grant then stays for its holder alone.
+    """
 
     def __init__(self) -> None:
         self._grants: dict[Subject, list[Grant]] = {}
-        self._by_namespace: dict[int, set[Grant]] = {}
+        self._by_namespace: dict[bytes, set[Grant]] = {}
         self._by_holder: dict[int, set[Grant]] = {}
         self._per_user: Counter[str] = Counter()
+        self._holder_only: OrderedDict[Grant, None] = OrderedDict()
         self._schedule: Schedule[Grant] = Schedule(grain_ms=1)
 
     def __bool__(self) -> bool:
@@ -50,6 +56,8 @@ class Leases:
     def grant(self, subject: Subject, holder: int, user: str, until_ms: int) -> None:
         if self._per_user[user] >= limits.LEASES_PER_USER:
             raise HotKVError(f"this user has {limits.LEASES_PER_USER:,} unanswered leases: SET or DEL their prompts")
+        if (earlier := self._own(subject, holder)) and earlier in self._holder_only:
+            self._forget(earlier)
         grant = Grant(subject, holder, user, until_ms)
         self._grants.setdefault(subject, []).append(grant)
         self._by_namespace.setdefault(subject[0], set()).add(grant)
@@ -57,31 +65,28 @@ class Leases:
         self._per_user[user] += 1
         self._schedule.add(grant)
 
-    def answer(self, subject: Subject, holder: int, labels: list[Label]) -> bool:
-        """Ends the lease that a SET answers. False if the answer was invalidated on its way.
+    def answer(self, subject: Subject, holder: int, labels: list[Label], must_hold: bool) -> bool:
+        """Ends the lease that a SET answers. False if the answer was invalidated on its way."""
+        grants = self._grants.get(subject, [])
+        grant = self._own(subject, holder)
+        if grant is None and not must_hold:
+            grant = next((each for each in grants if each not in self._holder_only), None)
+        if grant is None:
+            return not must_hold
+        _wake(grants[-1])
+        self._end(grant, holder)
+        return grant.invalidated.isdisjoint([None, *labels])
 
-        A pooled client may answer on another connection than it asked on. Then the oldest grant is taken to be its own.
-        """
-        grants = self._grants.get(subject)
-        if not grants:
-            return True
-        grant, latest = next((grant for grant in grants if grant.holder == holder), grants[0]), grants[-1]
-        fresh = grant.invalidated.isdisjoint([None, *labels])
-        self._forget(grant)
-        if fresh:
-            _wake(latest)
-        return fresh
-
-    def release(self, subject: Subject) -> None:
-        if grants := self._grants.get(subject):
-            self._forget(grants[-1])
+    def release(self, subject: Subject, holder: int) -> None:
+        if (grants := self._grants.get(subject)) and grants[-1] not in self._holder_only:
+            self._end(grants[-1], holder)
 
     def release_held_by(self, holder: int) -> None:
         for grant in list(self._by_holder.get(holder, ())):
             self._forget(grant)
 
-    def invalidate(self, namespace_id: int, label: Label | None) -> None:
-        for grant in self._by_namespace.get(namespace_id, ()):
+    def invalidate(self, namespace: bytes, label: Label | None) -> None:
+        for grant in self._by_namespace.get(namespace, ()):
             grant.invalidated.add(label if len(grant.invalidated) < _INVALIDATIONS_PER_GRANT else None)
 
     def tick(self, now: int) -> None:
@@ -89,24 +94,45 @@ class Leases:
             return
         for grant in self._schedule.take_due(now, limits.LEASES_PER_USER):
             if grant.running and now < grant.expires_ms + _LATE_ANSWER_MS:
-                grant.running = False
-                grant.expires_ms += _LATE_ANSWER_MS
-                self._schedule.add(grant)
-                _wake(grant)
+                self._lapse(grant)
             else:
                 self._forget(grant)
 
+    def _own(self, subject: Subject, holder: int) -> Grant | None:
+        return next((grant for grant in self._grants.get(subject, ()) if grant.holder == holder), None)
+
+    def _end(self, grant: Grant, ended_by: int) -> None:
+        if grant.holder == ended_by:
+            self._forget(grant)
+            return
+        self._lapse(grant)
+        self._per_user[grant.user] -= 1
+        self._holder_only[grant] = None
+        if len(self._holder_only) > limits.LEASES_PER_USER:
+            self._forget(next(iter(self._holder_only)))
+
+    def _lapse(self, grant: Grant) -> None:
+        if grant.running:
+            self._schedule.cancel(grant)
+            grant.running = False
+            grant.expires_ms += _LATE_ANSWER_MS
+            self._schedule.add(grant)
+            _wake(grant)
+
     def _forget(self, grant: Grant) -> None:
         self._schedule.cancel(grant)
-        self._per_user[grant.user] -= 1
-        self._grants[grant.subject].remove(grant)
-        if not self._grants[grant.subject]:
-            del self._grants[grant.subject]
-        for index, key in (self._by_namespace, grant.subject[0]), (self._by_holder, grant.holder):
-            index[key].remove(grant)
-            if not index[key]:
-                del index[key]
+        if self._holder_only.pop(grant, True):
+            self._per_user[grant.user] -= 1
+        _unindex(self._grants, grant.subject, grant)
+        _unindex(self._by_namespace, grant.subject[0], grant)
+        _unindex(self._by_holder, grant.holder, grant)
         _wake(grant)
+
+
+def _unindex(index: dict[Any, Any], key: Hashable, grant: Grant) -> None:
+    index[key].remove(grant)
+    if not index[key]:
+        del index[key]
 
 
 def _wake(grant: Grant) -> None:

@@ -6,7 +6,7 @@ from enum import Enum
 from types import ModuleType
 
 from hotkv.errors import HotKVError, quoted
-from hotkv.handlers.parser import arity_error, build_runner, find_options
+from hotkv.handlers.parser import OptionReader, arity_error, build_runner
 from hotkv.handlers.replies import Reply
 from hotkv.handlers.signature import read_signature
 
@@ -67,7 +67,7 @@ class Command:
         if signature.rest and signature.rest.arg.docs_type == "key":
             start = positions[0] if positions else first + len(signature.positional)
             self.name_span = slice(start, None, signature.rest.arg.step)
-        self._name_options = [option.name for option in signature.options if option.arg.docs_type == "key"]
+        self._name_options = [at for at, each in enumerate(signature.options) if each.arg.docs_type == "key"]
 
     def check_arity(self, request: list[bytes]) -> None:
         if not self.least <= len(request) <= (self.most or len(request)):
@@ -81,8 +81,8 @@ class Command:
         """The names that a request of the right arity touches."""
         names = request[self.name_span] if self.name_span else []
         if self._name_options:
-            options = find_options(self.signature, request, self._first + len(self.signature.positional))
-            names += [options[option] for option in self._name_options if options.get(option)]
+            options, _ = OptionReader(self.signature).read(request, self._first + len(self.signature.positional))
+            names += [options[at] for at in self._name_options if options[at]]
         return names
 
 

@@ -1,7 +1,7 @@
 """Builds, once per command, the function that checks a request's arguments and calls its handler.
 
-The positional part is generated as source, as dataclasses do, because a loop over the parameters and a call with
-`*arguments` would cost more than most handlers.
+It is generated as source, as dataclasses do, because a loop over the parameters and a call with
+`**options` would cost more than most handlers.
 """
 
 from array import array
@@ -32,7 +32,7 @@ def build_runner(command: str, signature: Signature, handler: Callable[..., Repl
     required = [parameter for parameter in signature.positional if not parameter.optional]
     end = first + len(required)
     scope: dict[str, Any] = {"handler": handler, "arity_error": arity_error, "command": command, "invalid": _invalid}
-    scope |= {"read_options": _OptionReader(signature).read, "read_vector": _read_vector}
+    scope |= {"read_options": OptionReader(signature).read, "read_vector": _read_vector}
 
     wrong = [f"count < {first + signature.least}"]
     if signature.most is not None:
@@ -61,7 +61,8 @@ def build_runner(command: str, signature: Signature, handler: Callable[..., Repl
     if signature.options:
         if all(option.optional for option in signature.options):
             lines.append(f"if count == {start}: return handler({', '.join(values)})")
-        values.append(f"**read_options(request, {start})")
+        lines.append(f"options, given = read_options(request, {start})")
+        values += _option_arguments(signature, scope)
     lines.append(f"return handler({', '.join(values)})")
 
     source = "\n    ".join(["def run(session, request, handler=handler):", *lines])
@@ -70,28 +71,37 @@ def build_runner(command: str, signature: Signature, handler: Callable[..., Repl
     return runner
 
 
-def find_options(signature: Signature, request: list[bytes], start: int) -> dict[str, Any]:
-    return _OptionReader(signature).read(request, start)
+def _option_arguments(signature: Signature, scope: dict[str, Any]) -> list[str]:
+    """Source for the handler's keyword arguments, from what `OptionReader.read` returns."""
+    place = {option.name: index for index, option in enumerate(signature.options)}
+    arguments = {name: f"{name}=options[{index}]" for name, index in place.items()}
+    for name, build, members, default in signature.groups:
+        scope |= {f"build_{name}": build, f"default_{name}": default}
+        parts = ", ".join(arguments.pop(member.name) for member in members)
+        mask = sum(1 << place[member.name] for member in members)
+        arguments[name] = f"{name}=build_{name}({parts}) if given & {mask} else default_{name}"
+    return list(arguments.values())
 
 
-class _OptionReader:
+class OptionReader:
     def __init__(self, signature: Signature) -> None:
-        self._groups = signature.groups
-        self._required = [option for option in signature.options if not option.optional]
+        self._defaults = [option.default for option in signature.options]
+        self._required = [(1 << at, option) for at, option in enumerate(signature.options) if not option.optional]
         self._by_keyword = {
-            option.keyword.encode(): (option.name, option.arg.convert, _width(option), option.repeated)
-            for option in signature.options
+            option.keyword.encode(): (at, 1 << at, option.arg.convert, _width(option), option.repeated)
+            for at, option in enumerate(signature.options)
         }
 
-    def read(self, request: list[bytes], index: int) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def read(self, request: list[bytes], index: int) -> tuple[list[Any], int]:
+        """The value of each of the signature's options, and a bit for each that was given."""
+        values, given = self._defaults.copy(), 0
         by_keyword, count = self._by_keyword, len(request)
         while index < count:
             word = request[index]
             option = by_keyword.get(word) or by_keyword.get(word[:32].upper())
             if option is None:
                 raise self._unknown(word)
-            name, convert, width, repeated = option
+            at, bit, convert, width, repeated = option
             index += 1 + width
             if index > count:
                 raise InvalidArgumentError(f"{word.decode().upper()} lacks its value")
@@ -102,19 +112,17 @@ class _OptionReader:
                 except ValueError as error:
                     raise _invalid(word.decode().upper(), value, error) from None
             if repeated:
-                value = (*found.get(name, ()), value)
+                value = (*values[at], value)
                 if len(value) > limits.TAGS:
                     raise InvalidArgumentError(f"{word.decode().upper()} may be given at most {limits.TAGS} times")
-            elif name in found:
+            elif given & bit:
                 raise InvalidArgumentError(f"{word.decode().upper()} is given twice")
-            found[name] = value
-        for required in self._required:
-            if required.name not in found:
+            values[at] = value
+            given |= bit
+        for bit, required in self._required:
+            if not given & bit:
                 raise InvalidArgumentError(f"{required.keyword} is required")
-        for name, build, members in self._groups:
-            if given := {member: found.pop(member) for member in members.intersection(found)}:
-                found[name] = build(**given)
-        return found
+        return values, given
 
     def _unknown(self, word: bytes) -> HotKVError:
         return HotKVError(f"unknown option {quoted(word)}: the options are {b', '.join(self._by_keyword).decode()}")

@@ -43,7 +43,7 @@ def set_(
 ) -> Reply:
     """Stores the response to a prompt."""
     answer = Answer(response, usage, expiry.at_ms(s.now), scope, tag, meta)
-    entry = s.engine.caches.exact[ns].set(prompt, answer, s.now, s.id)
+    entry = s.engine.caches.exact[ns].set(prompt, answer, s.now, s.id, confirm)
     return entry is not None if confirm else OK
 
 
@@ -69,7 +69,7 @@ def get_extended(s: Session, ns: Name, prompt: bytes, *, scope: Label = b"") -> 
 @command("PCACHE.DEL", Effect.DURABLE)
 def delete(s: Session, ns: Name, prompt: bytes, *, scope: Label = b"") -> Reply:
     """Deletes a prompt's entry and ends its lease."""
-    return s.engine.caches.exact[ns].delete(prompt, scope, s.now)
+    return s.engine.caches.exact[ns].delete(prompt, scope, s.now, s.id)
 
 
 @command("PCACHE.INVALIDATE", Effect.DURABLE)

@@ -20,6 +20,7 @@ class Parameter(NamedTuple):
     optional: bool = False
     repeated: bool = False
     flag: bool = False
+    default: Any = None
 
     @property
     def keyword(self) -> str:
@@ -29,7 +30,8 @@ class Parameter(NamedTuple):
 class OptionGroup(NamedTuple):
     name: str
     build: Callable[..., Any]
-    members: frozenset[str]
+    members: list[Parameter]
+    default: Any
 
 
 @dataclass
@@ -58,9 +60,11 @@ def read_signature(function: Callable[..., Any], skip: int = 1) -> Signature:
         if isinstance(marker, Options):
             members = read_signature(marker.build, skip=0).options
             signature.options += members
-            signature.groups.append(OptionGroup(given.name, marker.build, frozenset(each.name for each in members)))
+            signature.groups.append(OptionGroup(given.name, marker.build, members, given.default))
             continue
-        parameter = Parameter(given.name, marker, given.default is not given.empty, repeated, given.annotation is bool)
+        parameter = Parameter(
+            given.name, marker, given.default is not given.empty, repeated, given.annotation is bool, given.default
+        )
         if given.kind is given.KEYWORD_ONLY:
             signature.options.append(parameter)
         elif given.kind is given.VAR_POSITIONAL:

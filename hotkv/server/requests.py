@@ -19,9 +19,11 @@ Request = list[bytes]
 
 # Reduces a run to its aggregate markers and digits, so that one search finds any long array header.
 _SHAPE = bytes(ord("*") if byte in b"*%~>|" else ord("0") if byte in b"0123456789" else 0 for byte in range(256))
-_END_OF_RUN = b":0\r\n"
-_DENSE_BYTES_PER_ARGUMENT = 100
-_HEADER_BYTES = 24
+_END_OF_RUN = b":7\r\n"
+_DENSE_BYTES_PER_ARGUMENT = 400
+_ARRAY_HEADER = re.compile(rb"\*(-1|\d{1,20})\r\n").match
+_BULK_HEADER = re.compile(rb"\$(\d{1,20})\r\n").match
+_PARTIAL_LENGTH = re.compile(rb"-?\d{0,20}\r?").fullmatch
 _INLINE_WORD = re.compile(rb"""\s*(?:"((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'|([^\s"']++))(?=\s|$)""", re.DOTALL)
 _INLINE_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.))", re.DOTALL)
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
@@ -78,7 +80,7 @@ class RequestParser:
         reader.feed(_END_OF_RUN)
         try:
             requests: list[Request] = list(iter(reader.gets, False))
-            if requests.pop() == 0 and not reader.has_data() and all(map(list.__len__, requests)):  # type: ignore[comparison-overlap]
+            if requests.pop() == 7 and not reader.has_data() and all(map(list.__len__, requests)):  # type: ignore[comparison-overlap]
                 arguments: Request = reduce(iadd, requests, [])
                 b"".join(arguments)  # Raises TypeError unless all are strings.
                 if run.count(b"\r\n") == len(requests) + 2 * len(arguments):
@@ -118,22 +120,22 @@ class RequestParser:
         if not self._missing:
             if data[position] != 42:
                 return self._inline(data, position)
-            count, start = _header(data, position, "multibulk")
-            if start < 0:
+            header = _ARRAY_HEADER(data, position)
+            if header is None:
+                _check_partial(data, position, b"*", "multibulk")
                 return None, position
+            count, start = int(header[1]), header.end()
             if count > (limits.ARGUMENTS if self.trusted else limits.ARGUMENTS_BEFORE_AUTH):
                 raise ProtocolError(f"{'invalid' if self.trusted else 'unauthenticated'} multibulk length")
             self._arguments, self._missing, self._size, position = [], max(count, 0), 0, start
         arguments, most = self._arguments, limits.REQUEST_BYTES if self.trusted else limits.REQUEST_BYTES_BEFORE_AUTH
         while self._missing:
-            if position == len(data):
+            header = _BULK_HEADER(data, position)
+            if header is None:
+                _check_partial(data, position, b"$", "bulk")
                 return None, position
-            if data[position] != 36:
-                raise ProtocolError(f"expected '$', got {quoted(data[position : position + 1])}")
-            length, start = _header(data, position, "bulk")
-            if start < 0:
-                return None, position
-            if not 0 <= length <= limits.ARGUMENT_BYTES or self._size + length > most:
+            length, start = int(header[1]), header.end()
+            if length > limits.ARGUMENT_BYTES or self._size + length > most:
                 raise ProtocolError(f"{'invalid' if self.trusted else 'unauthenticated'} bulk length")
             end = start + length
             if end + 2 > len(data):
@@ -162,15 +164,12 @@ class RequestParser:
         return _split_words(line), end + 1
 
 
-def _header(data: bytes, position: int, noun: str) -> tuple[int, int]:
-    """The declared length, and where its line ends: -1 if it has not yet."""
-    end = data.find(b"\r\n", position, position + _HEADER_BYTES)
-    if end < 0 and len(data) - position < _HEADER_BYTES:
-        return 0, -1
-    digits = data[position + 1 : end]
-    if end < 0 or not (digits.isdigit() or digits == b"-1"):
+def _check_partial(data: bytes, position: int, marker: bytes, noun: str) -> None:
+    """What is not a header must be the beginning of one."""
+    if data[position : position + 1] not in marker:
+        raise ProtocolError(f"expected {quoted(marker)}, got {quoted(data[position : position + 1])}")
+    if not _PARTIAL_LENGTH(data, position + 1):
         raise ProtocolError(f"invalid {noun} length")
-    return int(digits), end + 2
 
 
 def _split_words(line: bytes) -> Request:
