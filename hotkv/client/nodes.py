@@ -1,0 +1,84 @@
+"""Where the servers are, and which of them to ask about a name."""
+
+import os
+from time import monotonic
+from typing import Any
+
+from hotkv.client.runtime import Runtime
+from hotkv.errors import InvalidArgumentError
+from hotkv.names import slot_of
+
+DEFAULT_URL = "redis://127.0.0.1:6379"
+
+Address = tuple[str, int]
+"""A host and a port, or the path of a Unix socket and 0."""
+
+_REST_SECONDS = 2
+_INHERITED = ("username", "password", "credential_provider", "client_name", "ssl_", "socket_keepalive")
+
+
+class Nodes:
+    """A lone server is a cluster of one node that never redirects.
+
+    Any node is asked first, and its MOVED reply is remembered for the slot. The other nodes are learnt ahead of need,
+    so that the one in the URL may die. A node that timed out rests for a moment, so that calls do not each wait for it.
+    """
+
+    def __init__(self, server: Any, runtime: Runtime, timeout: float) -> None:
+        self._connection_class, settings = _connection_recipe(server, runtime)
+        self._settings = {key: value for key, value in settings.items() if key.startswith(_INHERITED)} | {
+            "protocol": 2,
+            "socket_connect_timeout": timeout,
+            "socket_timeout": None if runtime.is_async else timeout,
+        }
+        path = settings.get("path")
+        self._first = (path, 0) if path else (settings.get("host", "localhost"), int(settings.get("port", 6379)))
+        self._known: list[Address] = [self._first]
+        self._owners: dict[int, Address] = {}
+        self._resting_until: dict[Address, float] = {}
+
+    def connection(self, address: Address) -> Any:
+        """Not yet connected. It retries nothing by itself."""
+        host, port = address
+        return self._connection_class(**({"host": host, "port": port} if port else {"path": host}), **self._settings)
+
+    def choose(self, name: bytes, failed: list[Address]) -> Address | None:
+        owner = self._owners.get(slot_of(name)) if self._owners else None
+        candidates = [each for each in ([owner, *self._known] if owner else self._known) if each not in failed]
+        return min(candidates, key=self.is_resting, default=None)
+
+    def learn(self, cluster_slots: list[Any]) -> None:
+        shards = [(host.decode(), port) for _, _, (host, port, *_), *_ in cluster_slots if host]
+        self._known = list(dict.fromkeys([self._known[0], self._first, *shards]))
+
+    def note_owner(self, name: bytes, address: Address) -> None:
+        self._owners[slot_of(name)] = address
+
+    def note_failure(self, name: bytes, address: Address) -> None:
+        self._owners.pop(slot_of(name), None)
+        self._known = sorted(self._known, key=address.__eq__)
+
+    def rest(self, address: Address) -> None:
+        self._resting_until[address] = monotonic() + _REST_SECONDS
+
+    def is_resting(self, address: Address) -> bool:
+        return self._resting_until.get(address, 0) > monotonic()
+
+
+def _connection_recipe(server: Any, runtime: Runtime) -> tuple[Any, dict[str, Any]]:
+    package = runtime.redis
+    if server is None or isinstance(server, str):
+        try:
+            source = package.ConnectionPool.from_url(server or os.environ.get("HOTKV_URL") or DEFAULT_URL)
+        except ValueError:
+            # redis-py's message may repeat part of a password.
+            raise InvalidArgumentError(f"the server's URL must look like {DEFAULT_URL}, or start rediss://") from None
+    elif isinstance(server, package.Redis):
+        source = server.connection_pool
+    elif isinstance(server, package.RedisCluster) and runtime.is_async:
+        source = next(iter(server.nodes_manager.startup_nodes.values()))
+    elif isinstance(server, package.RedisCluster):
+        source = server.get_default_node().redis_connection.connection_pool
+    else:
+        raise InvalidArgumentError(f"the server must be a URL, or a client from the {package.__name__} package")
+    return source.connection_class, source.connection_kwargs

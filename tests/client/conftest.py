@@ -1,0 +1,78 @@
+import re
+from zlib import crc32
+
+import pytest
+
+import hotkv
+from hotkv.testing import EmbeddedServer
+from tests.client.sdk_calls import method_of, sdk_client
+from tests.client.stand_in import StandIn
+
+PATIENT = 20
+"""A timeout that a busy machine does not reach."""
+
+
+def bag_of_words(text):
+    """Texts that differ only in case and punctuation mean the same."""
+    vector = [0.01] * 256
+    for word in re.findall(r"\w+", text.lower()):
+        vector[crc32(word.encode()) % 256] += 1
+    return vector
+
+
+@pytest.fixture
+def hotkv_server():
+    with EmbeddedServer(embedder=bag_of_words) as server:
+        server.client().execute_command("LLMBUDGET.SET", "acme", 0, 1, 0)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def running_stand_in():
+    with StandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def provider(running_stand_in):
+    running_stand_in.reset()
+    return running_stand_in
+
+
+@pytest.fixture
+def client(hotkv_server):
+    with hotkv.Client(hotkv_server.url, timeout=PATIENT) as client:
+        yield client
+
+
+@pytest.fixture
+async def async_client(hotkv_server):
+    async with hotkv.AsyncClient(hotkv_server.url, timeout=PATIENT) as client:
+        yield client
+
+
+@pytest.fixture
+def wrap(client, provider):
+    """Gives an SDK's method behind `client`, under the name "support"."""
+    sdks = []
+
+    def wrap(api="chat", stream=False, **options):
+        sdks.append(sdk_client(api, provider.url))
+        return client.cached(method_of(api, sdks[-1], stream), name="support", **options)
+
+    yield wrap
+    for sdk in sdks:
+        sdk.close()
+
+
+@pytest.fixture
+async def async_wrap(async_client, provider):
+    sdks = []
+
+    def wrap(api="chat", stream=False, **options):
+        sdks.append(sdk_client(api, provider.url, is_async=True))
+        return async_client.cached(method_of(api, sdks[-1], stream, is_async=True), name="support", **options)
+
+    yield wrap
+    for sdk in sdks:
+        await (sdk.aio.aclose() if hasattr(sdk, "aio") else sdk.close())

@@ -1,0 +1,187 @@
+"""An HTTP server that answers as the model providers do, and remembers what it was asked and what it billed."""
+
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ENDINGS = {
+    "chat": {"whole": "stop", "cut": "length", "filtered": "content_filter", "tool": "tool_calls"},
+    "anthropic": {"whole": "end_turn", "cut": "max_tokens", "filtered": "refusal", "tool": "tool_use"},
+    "gemini": {"whole": "STOP", "cut": "MAX_TOKENS", "filtered": "SAFETY", "tool": "STOP"},
+}
+
+
+class StandIn:
+    """Each answer differs from the last, so a repeated one can only have come from a cache."""
+
+    def __init__(self):
+        self.reset()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.stand_in = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def reset(self):
+        self.requests = []
+        self.billed = []
+        """Of each call: uncached input, output, cache reads and cache writes."""
+        self.status = 200
+        self.ending = "whole"
+        self.with_usage = True
+        self.text = None
+        self.served_model = None
+        self.break_after = None
+        """The connection is cut after this many events."""
+        self.before_reply = lambda: None
+        self.before_event = lambda index: None
+
+    def reply(self, path, body):
+        """A whole response, and the same as events."""
+        turn = len(self.requests)
+        text = self.text or f"This is answer number {turn}."
+        words = [text[start : start + 6] for start in range(0, len(text), 6)]
+        usage = 40 + turn, 30 + turn, 1000 + turn, 0
+        model = self.served_model or body.get("model") or path.rpartition("/")[2].partition(":")[0]
+        if "chat/completions" in path:
+            build = _chat
+            usage = (*usage[:3], 200 if "qwen" in model else 0)
+        elif "/responses" in path:
+            build = _responses
+        elif "/messages" in path:
+            build, usage = _anthropic, (*usage[:3], 200)
+        else:
+            build = _gemini
+        self.billed.append(usage)
+        return build(self, body, model, words, *usage)
+
+
+def _chat(stand_in, body, model, words, uncached, output, read, written):
+    prompt = uncached + read + written
+    details = {"cached_tokens": read} | ({"cache_creation_input_tokens": written} if written else {})
+    usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+    usage = {"usage": usage | {"prompt_tokens_details": details}} if stand_in.with_usage else {}
+    head, reason = {"id": "chatcmpl-1", "created": 1, "model": model}, ENDINGS["chat"][stand_in.ending]
+    call = {"index": 0, "id": "call_1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+    calls = {"tool_calls": [call]} if stand_in.ending == "tool" else {}
+    message = {"role": "assistant", "content": "".join(words), **calls}
+    indexes = range(body.get("n", 1))
+    choices = [{"index": index, "message": message, "finish_reason": reason} for index in indexes]
+    steps = [*(({"content": word}, None) for word in words), (calls, reason)]
+    head_of_chunk = head | {"object": "chat.completion.chunk"}
+    events = [
+        head_of_chunk | {"choices": [{"index": index, "delta": delta, "finish_reason": finish}]}
+        for index in indexes
+        for delta, finish in steps
+    ]
+    if usage and body.get("stream_options", {}).get("include_usage"):
+        events.append(head_of_chunk | {"choices": []} | usage)
+    return head | {"object": "chat.completion", "choices": choices} | usage, [*events, "[DONE]"]
+
+
+def _responses(stand_in, body, model, words, uncached, output, read, written):
+    usage = {"input_tokens": uncached + read, "output_tokens": output, "total_tokens": uncached + read + output}
+    usage |= {"input_tokens_details": {"cached_tokens": read}, "output_tokens_details": {"reasoning_tokens": 5}}
+    part = {"type": "output_text", "text": "".join(words), "annotations": []}
+    part = {"type": "refusal", "refusal": "No."} if stand_in.ending == "filtered" else part
+    items = [{"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]}]
+    if stand_in.ending == "tool":
+        items.append({"type": "function_call", "call_id": "call_1", "name": "look_up", "arguments": "{}"})
+    status = "incomplete" if stand_in.ending == "cut" else "completed"
+    started = {"id": "resp_1", "object": "response", "created_at": 1, "model": model, "status": "in_progress"}
+    started |= {"output": [], "usage": None, "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    whole = started | {"status": status, "output": items, "usage": usage if stand_in.with_usage else None}
+    delta = {"type": "response.output_text.delta", "item_id": "msg_1", "output_index": 0, "content_index": 0}
+    events = [
+        {"type": "response.created", "response": started},
+        *(delta | {"delta": word, "logprobs": []} for word in words),
+        {"type": f"response.{status}", "response": whole},
+    ]
+    return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+def _anthropic(stand_in, body, model, words, uncached, output, read, written):
+    usage = {"input_tokens": uncached, "cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model, "stop_sequence": None}
+    reason = ENDINGS["anthropic"][stand_in.ending]
+    calls = [{"type": "tool_use", "id": "call_1", "name": "look_up", "input": {}}] * (stand_in.ending == "tool")
+    content = [{"type": "text", "text": "".join(words)}, *calls]
+    started = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 2}}
+    events = [
+        {"type": "message_start", "message": started},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        *({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": word}} for word in words),
+        {"type": "content_block_stop", "index": 0},
+        *({"type": "content_block_start", "index": 1, "content_block": call} for call in calls),
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}},
+        {"type": "message_stop"},
+    ]
+    return head | {"content": content, "stop_reason": reason, "usage": usage | {"output_tokens": output}}, events
+
+
+def _gemini(stand_in, body, model, words, uncached, output, read, written):
+    so_far = {"promptTokenCount": uncached + read, "cachedContentTokenCount": read}
+    usage = so_far | {"candidatesTokenCount": output - 10, "thoughtsTokenCount": 10}
+    ending = {"finishReason": ENDINGS["gemini"][stand_in.ending]}
+    call = {"functionCall": {"name": "look_up", "args": {"order_id": 1}}, "thoughtSignature": "/+8A"}
+    calls = [call] * (stand_in.ending == "tool")
+
+    def chunk(parts, usage, ending):
+        candidate = {"content": {"role": "model", "parts": parts}} | ending
+        return {"candidates": [candidate], "modelVersion": model, "usageMetadata": usage}
+
+    events = [chunk([{"text": word}], so_far, {}) for word in words[:-1]]
+    events.append(chunk([{"text": words[-1]}, *calls], usage, ending))
+    return chunk([{"text": "".join(words)}, *calls], usage, ending), events
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        stand_in = self.server.stand_in
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        stand_in.requests.append(body)
+        if (status := stand_in.status) != 200:
+            stand_in.before_reply()
+            return self._send_json(status, {"error": {"code": status, "type": "api_error", "message": "Trouble."}})
+        whole, events = stand_in.reply(self.path, body)
+        stand_in.before_reply()
+        if not body.get("stream") and "streamGenerateContent" not in self.path:
+            return self._send_json(200, whole)
+        self._send_head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        for index, event in enumerate(events):
+            stand_in.before_event(index)
+            if index == stand_in.break_after:
+                self.close_connection = True
+                return None
+            name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+            data = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *arguments):
+        pass
+
+    def _send_json(self, status, document):
+        data = json.dumps(document).encode()
+        self._send_head(status, {"Content-Type": "application/json", "Content-Length": len(data)})
+        self.wfile.write(data)
+
+    def _send_head(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()

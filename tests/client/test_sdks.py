@@ -1,0 +1,200 @@
+"""The real SDKs, through the client, against the stand-in."""
+
+from decimal import Decimal
+
+import openai
+import pydantic
+import pytest
+from google.genai import types
+
+import hotkv
+from hotkv.providers.requests import read_request
+from tests.client.sdk_calls import APIS, MODELS, request, sdk_client, text_of, text_of_events
+
+every_api = pytest.mark.parametrize("api", APIS)
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])
+FIRST, SECOND = "This is answer number 1.", "This is answer number 2."
+
+
+def set_price(kv, api):
+    kv(f"LLMSTATS.PRICE SET {MODELS[api]} INPUT 2 OUTPUT 10 CACHEREAD 1 CACHEWRITE5M 3")
+
+
+def cost(uncached, output, read, written):
+    return Decimal(2 * uncached + 10 * output + read + 3 * written) / 10**6
+
+
+def check_replay_and_ledger(kv, provider, api, stream, first, again, other):
+    """Of a question, the same again, and another."""
+    read = text_of_events if stream else text_of
+    assert [read(api, each) for each in (first, again, other)] == [FIRST, FIRST, SECOND]
+    for fresh, replayed in zip(first, again, strict=True) if stream else [(first, again)]:
+        assert type(replayed) is type(fresh)
+        local = {"sdk_http_response", "automatic_function_calling_history"}
+        assert replayed.model_dump(exclude=local) == fresh.model_dump(exclude=local)
+    totals = [sum(counts) for counts in zip(*provider.billed, strict=True)]
+    stats, status = kv("LLMSTATS.GET acme"), kv("LLMBUDGET.STATUS acme")
+    assert [stats[f"{kind}_tokens"] for kind in ("input", "output", "cached", "cache_write_5m")] == totals
+    assert (stats["requests"], Decimal(stats["cost_usd"])) == (2, cost(*totals))
+    assert (status["tokens_used"], Decimal(status["cost_used_usd"])) == (sum(totals), cost(*totals))
+    assert status["tokens_held"] == 0
+    assert Decimal(kv("PCACHE.STATS support")["usage_saved_cost_usd"]) == cost(*provider.billed[0])
+
+
+@every_api
+@both_ways
+def test_a_repeat_is_replayed_and_the_ledger_matches_the_usage_sent(kv, provider, wrap, api, stream):
+    set_price(kv, api)
+    create = wrap(api, stream, budget="acme")
+    replies = (create(**request(api, question, stream)) for question in ("One?", "One?", "Two?"))
+    check_replay_and_ledger(kv, provider, api, stream, *[list(each) if stream else each for each in replies])
+
+
+@every_api
+@both_ways
+async def test_the_async_client_does_the_same(kv, provider, async_wrap, api, stream):
+    set_price(kv, api)
+    create, replies = async_wrap(api, stream, budget="acme"), []
+    for question in "One?", "One?", "Two?":
+        reply = await create(**request(api, question, stream))
+        replies.append([event async for event in reply] if stream else reply)
+    check_replay_and_ledger(kv, provider, api, stream, *replies)
+
+
+@every_api
+def test_a_changed_system_prompt_tool_model_or_temperature_misses_both_layers(wrap, api):
+    create = wrap(api, semantic=True)
+    base = {"tool": "look_up", "temperature": 0.5}
+    changes = {}, {"system": "Be kind."}, {"tool": "refund"}, {"model": "another-model"}, {"temperature": 0.7}
+    assert [create.answer(**request(api, **base | change)).layer for change in changes] == ["model"] * 5
+    assert create.answer(**request(api, **base)).layer == "exact"
+    assert create.answer(**request(api, "where is my order", **base)).layer == "semantic"
+    assert create.answer(**request(api, **base), version=2).layer == "model"
+
+
+@every_api
+def test_the_same_question_in_another_conversation_misses_both_layers(wrap, api):
+    create = wrap(api, semantic=True)
+    about_lincoln, about_messi = ["Who is Lincoln?", "A president."], ["Who is Messi?", "A footballer."]
+    create(**request(api, "How old is he?", history=about_lincoln))
+    assert create.answer(**request(api, "How old is he?", history=about_messi)).layer == "model"
+    again = create.answer(**request(api, "how old is he", history=about_lincoln))
+    assert (again.layer, text_of(api, again.value)) == ("semantic", FIRST)
+
+
+@every_api
+def test_a_transcript_with_one_more_tool_result_misses(wrap, api):
+    def result(text):
+        return {
+            "responses": {"type": "function_call_output", "call_id": "1", "output": text},
+            "anthropic": {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": text}]},
+            "gemini": {"role": "user", "parts": [{"function_response": {"name": "f", "response": {"text": text}}}]},
+        }.get(api, {"role": "tool", "tool_call_id": "1", "content": text})
+
+    def layer(*texts):
+        arguments = request(api)
+        arguments[{"responses": "input", "gemini": "contents"}.get(api, "messages")] += map(result, texts)
+        return create.answer(**arguments).layer
+
+    create = wrap(api, semantic=True)
+    assert [layer(), layer("Sent."), layer("Sent.", "Sent."), layer("sent")] == ["model"] * 4
+    assert layer("Sent.") == "exact"
+
+
+@every_api
+@both_ways
+def test_cut_off_and_filtered_answers_are_charged_and_not_stored(kv, provider, wrap, api, stream):
+    create = wrap(api, stream, semantic=True, budget="acme")
+    for provider.ending in "cut", "filtered":
+        reply = create(**request(api, stream=stream))
+        assert list(reply) if stream else reply
+    assert kv("PCACHE.STATS support")["entries"] == kv("SCACHE.STATS support")["entries"] == 0
+    assert kv("LLMBUDGET.STATUS acme")["tokens_used"] == sum(map(sum, provider.billed))
+    assert len(provider.billed) == 2
+
+
+@every_api
+@both_ways
+def test_a_tool_call_matches_exactly_and_never_semantically(provider, wrap, api, stream):
+    def ask(question):
+        answer = create.answer(**request(api, question, stream, tool="look_up"))
+        last = list(answer.value)[-1] if stream else answer.value
+        return answer.layer, last.model_dump(exclude={"sdk_http_response", "automatic_function_calling_history"})
+
+    provider.ending, create = "tool", wrap(api, stream, semantic=True)
+    _, fresh = ask("Where is my order?")
+    assert ask("Where is my order?") == ("exact", fresh)
+    assert ask("where is my order")[0] == "model"
+
+
+@every_api
+@both_ways
+def test_a_providers_error_passes_through_and_costs_nothing(kv, provider, wrap, api, stream):
+    create, provider.status = wrap(api, stream, budget="acme"), 400
+    with pytest.raises(Exception, match="Trouble"):
+        list(create(**request(api, stream=stream)))
+    status = kv("LLMBUDGET.STATUS acme")
+    assert (status["tokens_used"], status["tokens_held"], kv("LLMSTATS.GET acme")["errors"]) == (0, 0, 1)
+    provider.status = 200
+    assert create.answer(**request(api, stream=stream)).layer == "model"
+
+
+def test_a_call_is_recorded_with_its_route_prefix_and_latency(kv, wrap):
+    arguments = request("chat", tool="look_up")
+    wrap(budget="acme")(**arguments)
+    (line,) = kv("LLMSTATS.REPORT MATCH acme BY route BY prefix BY model")
+    assert (line["route"], line["prefix"], line["model"]) == ("support", read_request(arguments).prefix_hash, "gpt-4o")
+    assert float(kv("LLMSTATS.GET acme")["avg_latency_ms"]) > 0
+
+
+def test_a_call_without_a_budget_is_recorded_under_its_name(kv, provider, wrap):
+    wrap()(**request("chat"))
+    assert kv("LLMSTATS.GET support")["output_tokens"] == provider.billed[0][1]
+
+
+@pytest.mark.parametrize(("served", "billed"), [("gpt-4o-mini", "gpt-4o-mini"), ("an-unpriced-name", "gpt-4o")])
+def test_the_model_that_answered_is_billed_if_it_has_a_price(kv, provider, wrap, served, billed):
+    provider.served_model = served
+    wrap(budget="acme")(**request("chat"))
+    assert [line["model"] for line in kv("LLMSTATS.REPORT MATCH acme BY model")] == [billed]
+
+
+def test_a_gemini_hit_is_parsed_into_the_callers_class(provider, wrap):
+    class Order(pydantic.BaseModel):
+        number: int
+
+    class Refund(pydantic.BaseModel):
+        number: float
+
+    def ask(schema):
+        config = types.GenerateContentConfig(response_mime_type="application/json", response_schema=schema)
+        answer = create.answer(model=MODELS["gemini"], contents="Which?", config=config)
+        return answer.layer, answer.value.parsed
+
+    provider.text, create = '{"number": 7}', wrap("gemini")
+    assert [ask(Order), ask(Order)] == [("model", Order(number=7)), ("exact", Order(number=7))]
+    assert ask(Refund) == ("model", Refund(number=7))
+
+
+def test_anthropics_beta_messages_keep_their_own_types(client, provider):
+    with sdk_client("anthropic", provider.url) as sdk:
+        create = client.cached(sdk.beta.messages.create, name="support")
+        fresh, replayed = create(**request("anthropic")), create(**request("anthropic"))
+    assert (type(replayed).__name__, replayed.content, len(provider.requests)) == ("BetaMessage", fresh.content, 1)
+
+
+def test_an_earlier_response_can_be_passed_back_and_messages_can_be_an_iterator(provider, wrap):
+    create = wrap()
+    messages = [*request("chat")["messages"], create(**request("chat")).choices[0].message]
+    assert create.answer(model="gpt-4o", messages=iter(messages), tools=openai.omit).layer == "model"
+    assert len(provider.requests[-1]["messages"]) == 3
+    assert create.answer(model="gpt-4o", messages=messages).layer == "exact"
+
+
+def test_only_methods_of_the_matching_kind_can_be_wrapped(client, provider):
+    with sdk_client("chat", provider.url) as sdk:
+        for method in print, sdk.embeddings.create, sdk.completions.create, sdk.chat.completions.parse:
+            with pytest.raises(hotkv.HotKVError, match="use answer"):
+                client.cached(method, name="support")
+    with pytest.raises(hotkv.HotKVError, match="AsyncClient"):
+        client.cached(sdk_client("chat", provider.url, is_async=True).responses.create, name="support")
