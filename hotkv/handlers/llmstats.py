@@ -20,6 +20,7 @@ from hotkv.handlers.arguments import (
 )
 from hotkv.handlers.command import Effect, Role, command
 from hotkv.handlers.replies import OK, Record, Reply, decimal
+from hotkv.handlers.resp import encode_records
 from hotkv.handlers.session import Session
 from hotkv.handlers.usage import PLAIN_CALL, CallOptions, UsageOptions, required
 from hotkv.ledger.breakeven import Tier, breakeven
@@ -188,7 +189,7 @@ def _summed(s: Session, match: Any = None, since: int = 0, until: int = 1 << 40,
 
     async def records() -> Reply:
         lines = await s.store.report(query, s.now)
-        return await asyncio.to_thread(lambda: [_report_record(line) for line in lines])
+        return await asyncio.to_thread(encode_records, map(_report_record, lines))
 
     return s.need(("report", by, since, until, match and match.__self__), records)
 

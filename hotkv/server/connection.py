@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, cast
 from hotkv import limits
 from hotkv.errors import HotKVError, ProtocolError
 from hotkv.handlers.replies import Reply
+from hotkv.handlers.resp import BULK_HEADERS, SMALL_BYTES, ReplyTooLargeError, encode
 from hotkv.handlers.session import Wait
 from hotkv.server.client import Client
 from hotkv.server.requests import HttpRequestError, Request, RequestParser
-from hotkv.server.resp import BULK_HEADERS, SMALL_BYTES, ReplyTooLargeError, encode
 from hotkv.server.users import NOBODY
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from hotkv.errors import HotKVError
 from hotkv.handlers.command import Command, CommandTable, Role, command
 from hotkv.handlers.replies import Literal, Record, Reply, status
+from hotkv.handlers.resp import encode
 from hotkv.handlers.signature import Parameter
 from hotkv.server.client import Client
-from hotkv.server.resp import encode
 
 
 class _Description(NamedTuple):

@@ -8,10 +8,10 @@ from hotkv.errors import HotKVError
 from hotkv.handlers.arguments import Name
 from hotkv.handlers.command import command
 from hotkv.handlers.replies import NIL_ARRAY, OK, Literal, Reply
+from hotkv.handlers.resp import ReplyTooLargeError, encode
 from hotkv.handlers.session import Wait
 from hotkv.keyspace import check_key
 from hotkv.server.client import Client, Transaction
-from hotkv.server.resp import ReplyTooLargeError, encode
 
 
 @command("MULTI", queued=False)

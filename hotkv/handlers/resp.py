@@ -1,10 +1,10 @@
 """Replies in RESP2 and RESP3."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from hotkv import limits
 from hotkv.errors import HotKVError
-from hotkv.handlers.replies import Literal, Reply
+from hotkv.handlers.replies import Literal, Record, Reply
 
 SMALL_BYTES = 4096
 BULK_HEADERS = tuple(b"$%d\r\n" % size for size in range(SMALL_BYTES))
@@ -32,6 +32,16 @@ def encode(reply: Reply, resp3: bool) -> bytes:
     assert isinstance(reply, Mapping)
     header = b"%%%d\r\n" % len(reply) if resp3 else b"*%d\r\n" % (2 * len(reply))
     return _aggregate(header, [item for pair in reply.items() for item in pair], resp3)
+
+
+def encode_records(records: Iterable[Record]) -> Literal:
+    """For a long reply that is made off the loop. Flat records without a nil differ only in their headers."""
+    resp2, resp3 = [], []
+    for record in records:
+        resp2.append(encode(record, resp3=False))
+        resp3.append(b"%%%d\r\n%b" % (len(record), resp2[-1].partition(b"\n")[2]))
+    header = b"*%d\r\n" % len(resp2)
+    return Literal(b"".join([header, *resp2]), b"".join([header, *resp3]))
 
 
 class ReplyTooLargeError(Exception):
