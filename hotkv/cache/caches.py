@@ -10,6 +10,7 @@ from hotkv.cache.index import Background
 from hotkv.cache.leases import Leases
 from hotkv.cache.namespace import Namespace
 from hotkv.cache.semantic import DEFAULT_THRESHOLD, SemanticNamespace
+from hotkv.cache.semantic_entries import SemanticShelf
 from hotkv.cache.store import EntryStore
 from hotkv.errors import HotKVError
 from hotkv.ledger.books import Ledger
@@ -25,8 +26,8 @@ class Caches:
         self._changes = changes
         self._background = background
         self._guard = Guard()
-        self._restless: set[SemanticNamespace] = set()
-        """Namespaces whose index may have upkeep to do."""
+        self._restless: set[SemanticShelf] = set()
+        """Shelves whose index may have upkeep to do."""
         self._restored_namespaces: dict[int, Namespace[Any]] = {}
         self._restored_entries: dict[int, Entry] = {}
         self.store = EntryStore(ledger, changes, memory)
@@ -87,11 +88,12 @@ class Caches:
     def tick(self, now: int, elapsed_ms: int, most: int) -> bool:
         """True while more is due."""
         self.leases.tick(now)
-        for namespace in list(self._restless):
-            if namespace.shelf.index.busy:
-                namespace.shelf.index.tick()
-            else:
-                self._restless.remove(namespace)
+        for _ in range(min(len(self._restless), most)):
+            shelf = self._restless.pop()
+            if shelf.index.busy:
+                shelf.index.tick()
+                self._restless.add(shelf)
+                break
         return self.store.tick(now, elapsed_ms, most)
 
     def restore_namespace(self, kind: Kind, row_id: int, fields: Fields) -> None:

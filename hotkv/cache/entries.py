@@ -1,5 +1,6 @@
 """Cache entries, and the shelves and accounts that they belong to."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from hotkv.cache import savings
@@ -92,14 +93,14 @@ class Shelf:
         self.entries.clear()
         self.pool = None
 
-    def under(self, label: Label) -> list["Entry"]:
-        kind, value = label
-        if kind == "MODEL":
-            accounts = {account for account in self.accounts.values() if label in account.labels()}
-            return [entry for entry in self.entries.values() if entry.account in accounts] if accounts else []
+    def under(self, label: Label) -> tuple[list["Entry"], Callable[["Entry"], bool]]:
+        """Entries that may have the label, and the test of one. Models and the empty scope have no index."""
+        if label[0] == "MODEL":
+            models = {model for model, _ in self.accounts if label in model_labels(model)}
+            return list(self.entries.values() if models else ()), lambda entry: entry.account.model in models
         if label == ("SCOPE", b""):
-            return [entry for entry in self.entries.values() if entry.extras.scope == value]
-        return list(self.labelled.get(label, ()))
+            return list(self.entries.values()), lambda entry: not entry.extras.scope
+        return list(self.labelled.get(label, ())), lambda entry: True
 
 
 class Account:
@@ -113,9 +114,6 @@ class Account:
         self.priced = priced
         self.entries = 0
         self.pending = 0
-
-    def labels(self) -> list[Label]:
-        return model_labels(self.model)
 
     def leave(self) -> None:
         self.entries -= 1

@@ -1,6 +1,7 @@
 """What the namespaces of both caches have in common."""
 
 from collections import Counter, deque
+from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from hotkv.cache import savings
@@ -13,6 +14,7 @@ from hotkv.ledger.history import HOUR_MS, Source, Totals
 from hotkv.ledger.prices import Usage
 from hotkv.rows import Fields, Kind
 
+_SLICE = 200
 _LATENCY_SAMPLES = 256
 _SAMPLES_PER_TICK = 4
 
@@ -61,19 +63,22 @@ class Namespace(Generic[S]):
         self._samples_due = _SAMPLES_PER_TICK
         self._set_pool()
 
-    def configure(self, changed: dict[str, Any], now: int) -> None:
+    def configure(self, changed: dict[str, Any], now: int) -> Iterator[int]:
+        """Takes effect at once. Going through the result evicts down to a lower MAX_ENTRIES, a slice at a time."""
         self.config |= changed
         self._set_pool()
-        self._trim(self.config["max_entries"], now)
         self.store.changes.save(self)
+        return iter(lambda: self._trim(self.config["max_entries"], _SLICE, now), 0)
 
-    def invalidate(self, label: Label, now: int) -> int:
-        """Returns how many live entries went."""
+    def invalidate(self, label: Label, now: int) -> Iterator[int]:
+        """Works in slices, and yields after each how many live entries went."""
         if label[0] == "MODEL":
             label = "MODEL", canonical(label[1].decode(errors="replace")).encode()
         self._note_invalidation(label)
-        entries = self.shelf.under(label)
-        return sum(self.delete_entry(entry, now) for entry in entries)
+        entries, has_label = self.shelf.under(label)
+        while entries:
+            piece, entries[-_SLICE:] = entries[-_SLICE:], []
+            yield sum(self.delete_entry(entry, now) for entry in piece if entry.saving and has_label(entry))
 
     def flush(self, now: int) -> int:
         """Returns how many entries went."""
@@ -169,7 +174,7 @@ class Namespace(Generic[S]):
         if contents.expires_ms <= now:
             return False
         if self.shelf.pool is not None:
-            self._trim(self.config["max_entries"] - 1, now)
+            self._trim(self.config["max_entries"] - 1, 2, now)
         return True
 
     def _insert(self, entry: Entry) -> None:
@@ -177,9 +182,11 @@ class Namespace(Generic[S]):
         changes.bulk_bytes += self.store.add(entry)
         changes.rows[entry.row_id] = entry
 
-    def _trim(self, most: int, now: int) -> None:
-        while self.shelf.pool is not None and len(self.shelf.entries) > most:
+    def _trim(self, keep: int, most: int, now: int) -> int:
+        excess = 0 if self.shelf.pool is None else max(0, min(most, len(self.shelf.entries) - keep))
+        for _ in range(excess):
             self.store.evict(now, self.shelf.pool)
+        return excess
 
     def _set_pool(self) -> None:
         if not self.config["max_entries"]:

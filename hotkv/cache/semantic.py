@@ -59,7 +59,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         store: EntryStore,
         guard: Guard,
         background: Background | None,
-        restless: set["SemanticNamespace"],
+        restless: set[SemanticShelf],
     ) -> None:
         self._guard = guard
         self._background = background
@@ -107,7 +107,6 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         entry = self._entry(row_id, question.text, answer.response, contents, question.notes, rejections)
         entry.slot = index.add(entry, probe, answer.scope)
         self._insert(entry)
-        self._restless.add(self)
         return entry
 
     def reject(self, entry_id: int, question: Question, now: int) -> bool:
@@ -151,7 +150,6 @@ class SemanticNamespace(Namespace[SemanticShelf]):
             for entry, slot in zip(entries, slots, strict=True):
                 entry.slot = slot
             self._unindexed.clear()
-            self._restless.add(self)
 
     def _find(self, question: Question, threshold: float, now: int) -> Match | None:
         index = self.shelf.index
@@ -221,4 +219,6 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         return entry
 
     def _new_shelf(self) -> SemanticShelf:
-        return SemanticShelf(self, VectorIndex(self.config["dims"], self.config["metric"], self._background))
+        return SemanticShelf(
+            self, VectorIndex(self.config["dims"], self.config["metric"], self._background), self._restless
+        )

@@ -41,13 +41,21 @@ class SemanticEntry(Entry):
 
 
 class SemanticShelf(Shelf):
-    __slots__ = ("_by_text", "index")
+    __slots__ = ("_by_text", "_restless", "index")
 
-    def __init__(self, namespace: Namespace[Any], index: VectorIndex[SemanticEntry]) -> None:
+    def __init__(
+        self, namespace: Namespace[Any], index: VectorIndex[SemanticEntry], restless: set["SemanticShelf"]
+    ) -> None:
         super().__init__(namespace)
         self.index = index
+        self._restless = restless
         # Nearly every text has one entry, which then needs no set around it.
         self._by_text: dict[tuple[bytes, bytes], SemanticEntry | set[SemanticEntry]] = {}
+
+    def close(self) -> None:
+        super().close()
+        self._restless.discard(self)
+        del self.index, self._by_text
 
     def with_text(self, query: bytes, scope: bytes) -> set[SemanticEntry]:
         found = self._by_text.get((scope, query), set())
@@ -56,6 +64,7 @@ class SemanticShelf(Shelf):
     def link(self, entry: Entry) -> None:
         assert isinstance(entry, SemanticEntry)
         super().link(entry)
+        self._restless.add(self)
         text = entry.extras.scope, entry.query
         if self._by_text.setdefault(text, entry) is not entry:
             same = self._by_text[text] = self.with_text(entry.query, entry.extras.scope)
@@ -64,6 +73,7 @@ class SemanticShelf(Shelf):
     def unlink(self, entry: Entry) -> None:
         assert isinstance(entry, SemanticEntry)
         super().unlink(entry)
+        self._restless.add(self)
         self.index.remove(entry.slot)
         same = self.with_text(entry.query, entry.extras.scope)
         same.remove(entry)

@@ -1,5 +1,8 @@
 """Arguments and replies that PCACHE and SCACHE share."""
 
+import asyncio
+from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 from hotkv.cache.namespace import Namespace
@@ -7,8 +10,11 @@ from hotkv.errors import InvalidArgumentError
 from hotkv.expiry import NEVER
 from hotkv.handlers.arguments import Label, Options, Seconds, one_of, whole
 from hotkv.handlers.replies import OK, Record, Reply
+from hotkv.handlers.session import Session
 from hotkv.ledger.money import format_usd
 from hotkv.providers.tokens import Tokens
+
+_SLICES_AT_ONCE = 3
 
 
 class Expiry(NamedTuple):
@@ -35,18 +41,38 @@ Tags = tuple[Label, ...]
 DEFAULT_EXPIRY = Expiry()
 
 
-def configure(namespace: Namespace[Any], now: int, **settings: object) -> Reply:
+def invalidate(s: Session, namespace: Namespace[Any], kind: str, value: bytes) -> Reply:
+    return _in_slices(s, namespace.invalidate((kind, value), s.now))
+
+
+def configure(s: Session, namespace: Namespace[Any], **settings: object) -> Reply:
     """Settings that are None were not given."""
     changed = {name: value for name, value in settings.items() if value is not None}
     if not changed:
         raise InvalidArgumentError(f"CONFIG SET takes one of {', '.join(settings).upper()} and its value")
-    namespace.configure(changed, now)
+    _in_slices(s, namespace.configure(changed, s.now))
     return OK
 
 
 def check_no_settings(*settings: object) -> None:
     if settings.count(None) < len(settings):
         raise InvalidArgumentError("CONFIG GET takes no options")
+
+
+def _in_slices(s: Session, slices: Iterator[int]) -> int:
+    """Their sum. A large job lets other clients in between its slices, except inside EXEC, and replies at its end."""
+
+    async def finish(total: int) -> int:
+        for count in slices:
+            total += count
+            s.store.check_backlog()
+            await (s.store.next_commit() if s.store.crowded else asyncio.sleep(0))
+        return total
+
+    first = [] if "slices" in s.prepared else list(islice(slices, None if s.executing else _SLICES_AT_ONCE))
+    if "slices" not in s.prepared and (s.executing or len(first) < _SLICES_AT_ONCE):
+        return sum(first)
+    return s.need("slices", lambda: finish(sum(first)))
 
 
 def savings(namespace: Namespace[Any]) -> Record:

@@ -75,7 +75,7 @@ def delete(s: Session, ns: Name, prompt: bytes, *, scope: Label = b"") -> Reply:
 @command("PCACHE.INVALIDATE", Effect.DURABLE)
 def invalidate(s: Session, ns: Name, by: LabelKind, value: Label) -> Reply:
     """Deletes every entry of a tag, scope or model."""
-    return s.engine.caches.exact[ns].invalidate((by, value), s.now)
+    return caches.invalidate(s, s.engine.caches.exact[ns], by, value)
 
 
 @command("PCACHE.FLUSH", Effect.DURABLE)
@@ -97,7 +97,7 @@ def config(
     """Shows or changes a namespace's settings."""
     namespace = s.engine.caches.exact[ns]
     if action == "SET":
-        return caches.configure(namespace, s.now, max_entries=max_entries, ttl=ttl, cost_per_hit=cost_per_hit)
+        return caches.configure(s, namespace, max_entries=max_entries, ttl=ttl, cost_per_hit=cost_per_hit)
     caches.check_no_settings(max_entries, ttl, cost_per_hit)
     return namespace.config | {"cost_per_hit": format_usd(namespace.config["cost_per_hit"])}
 

@@ -189,7 +189,7 @@ def delete(s: Session, ns: Name, id_: Count) -> Reply:
 @command("SCACHE.INVALIDATE", Effect.DURABLE)
 def invalidate(s: Session, ns: Name, by: LabelKind, value: Label) -> Reply:
     """Deletes every entry of a tag, scope or model."""
-    return s.engine.caches.semantic[ns].invalidate((by, value), s.now)
+    return caches.invalidate(s, s.engine.caches.semantic[ns], by, value)
 
 
 @command("SCACHE.CONFIG", Effect.DURABLE, reads_if=(2, b"GET"))
@@ -207,7 +207,7 @@ def config(
     namespace = s.engine.caches.semantic[ns]
     if action == "SET":
         guards = guard and guard == "on"
-        return caches.configure(namespace, s.now, max_entries=max_entries, ttl=ttl, threshold=threshold, guard=guards)
+        return caches.configure(s, namespace, max_entries=max_entries, ttl=ttl, threshold=threshold, guard=guards)
     caches.check_no_settings(max_entries, ttl, threshold, guard)
     settings = namespace.config
     return {
@@ -224,7 +224,7 @@ def config(
 @command("SCACHE.THRESHOLD", Effect.DURABLE)
 def set_threshold(s: Session, ns: Name, threshold: Fraction) -> Reply:
     """Sets the similarity that a hit needs."""
-    return caches.configure(s.engine.caches.semantic[ns], s.now, threshold=threshold)
+    return caches.configure(s, s.engine.caches.semantic[ns], threshold=threshold)
 
 
 @command("SCACHE.FLUSH", Effect.DURABLE)
