@@ -75,6 +75,7 @@ def _connected(url: str) -> Iterator["redis.Redis"]:
             url, socket_connect_timeout=_CONNECT_SECONDS, socket_timeout=_REPLY_SECONDS
         )
         pool.connection_kwargs.update(protocol=3, decode_responses=False)
+        # An unknown option in the URL shows only once a connection is built. Building one does not dial.
         pool.connection_class(**pool.connection_kwargs)
     except (ValueError, TypeError):
         raise HotKVError(

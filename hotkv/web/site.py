@@ -24,7 +24,6 @@ async def serving(server: Server) -> AsyncIterator[int]:
     runner = web.AppRunner(
         _Site(server).application(),
         access_log=None,
-        handler_cancellation=True,
         keepalive_timeout=_IDLE_SECONDS,
         shutdown_timeout=_FAREWELL_SECONDS,
     )
@@ -56,13 +55,22 @@ async def _listen(server: Server, http: web.Server) -> asyncio.Server:
         raise listen_error(error, host, port, "--http-port") from None
 
 
+@asynccontextmanager
+async def _turn(lock: asyncio.Lock, request: web.Request) -> AsyncIterator[None]:
+    """A caller who left while waiting costs nothing. Work once begun is finished, since a query cannot be recalled."""
+    async with lock:
+        if request.transport is None:
+            raise web.HTTPRequestTimeout
+        yield
+
+
 class _Site:
     """One page and one scrape are made at a time, so that many viewers cost other clients no more than one does."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._page_turn = asyncio.Lock()
-        self._scrape_turn = asyncio.Lock()
+        self._page_lock = asyncio.Lock()
+        self._scrape_lock = asyncio.Lock()
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[self._guard])
@@ -89,13 +97,13 @@ class _Site:
         period = PERIODS.get(request.query.get("period", DEFAULT_PERIOD))
         if period is None:
             raise web.HTTPBadRequest(text=f"period is one of {', '.join(PERIODS)}\n")
-        async with self._page_turn:
+        async with _turn(self._page_lock, request):
             page = await dashboard.page(self._server, user, period)
             html = await asyncio.to_thread(render_page, page)
         return web.Response(text=html, content_type="text/html")
 
     async def _metrics(self, request: web.Request) -> web.Response:
         user = access.user_of(request, self._server.users)
-        async with self._scrape_turn:
+        async with _turn(self._scrape_lock, request):
             text = await metrics.scrape(self._server, user)
         return web.Response(body=text, headers={"Content-Type": metrics.CONTENT_TYPE})
