@@ -5,6 +5,8 @@
 Banking77 (Casanueva et al., 2020; CC BY 4.0) has 13,083 questions that PolyAI labelled with 77 intents. A workload is
 3,000 of them. A hit is wrong when the stored question has another intent. Each workload runs through a real server with
 default settings, and again through `hotkv replay`'s engine, which must give the same hits. Replay does the sweep.
+
+The guard's weights were fitted to every other intent, so the sweep also gives the remaining intents' requests alone.
 """
 
 import argparse
@@ -18,12 +20,13 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 import genai_prices
+import numpy as np
 import redis
 from rich.console import Console
 
 from hotkv.analysis.replay.layers import Embeddings, EngineLayers, Hit, Setup, embed_once, run
 from hotkv.analysis.replay.questions import Row
-from hotkv.analysis.replay.score import Score, score
+from hotkv.analysis.replay.score import Score, is_wrong, score
 from hotkv.analysis.replay.study import THRESHOLDS
 from hotkv.cache.exact import normalize
 from hotkv.clock import Clock
@@ -81,6 +84,16 @@ class Outcome(NamedTuple):
     tokens_saved: int
     usd_saved: Decimal
     usd_spent: Decimal
+
+
+class Point(NamedTuple):
+    """Shares of all requests, then of those whose intent the guard's weights were not fitted to."""
+
+    threshold: float
+    avoided: float
+    wrong: float
+    unseen_avoided: float
+    unseen_wrong: float
 
 
 def read_banking77(folder: Path) -> dict[str, list[str]]:
@@ -141,12 +154,16 @@ def price_of_a_call() -> Decimal:
     return genai_prices.calc_price(usage, CALL.model).total_price
 
 
-def curve(workloads: Sequence[list[Row]], embeddings: Embeddings, guard: bool) -> Iterator[tuple[float, float, float]]:
-    """Each threshold, with the mean shares of requests answered wrongly and of calls avoided."""
+def curve(workloads: Sequence[list[Row]], embeddings: Embeddings, guard: bool, unseen: set[str]) -> Iterator[Point]:
     for threshold in tracked(sorted({*THRESHOLDS, embeddings.embedder.threshold}), "Sweeping"):
         setup, now = Setup(threshold, guard=guard), Clock().wall_ms()
-        scores = [score(rows, run(rows, EngineLayers(setup, embeddings, now))) for rows in workloads]
-        yield threshold, mean(each.wrong_share for each in scores), mean(each.avoided_share for each in scores)
+        served = [
+            (row.label in unseen, hit is not None, bool(hit and is_wrong(row, rows[hit.source])))
+            for rows in workloads
+            for row, hit in zip(rows, run(rows, EngineLayers(setup, embeddings, now)), strict=True)
+        ]
+        outcomes = np.array(served)
+        yield Point(threshold, *outcomes[:, 1:].mean(axis=0), *outcomes[outcomes[:, 0], 1:].mean(axis=0))
 
 
 def summary(variant: str, outcomes: Sequence[Outcome]) -> list[str]:
@@ -170,12 +187,13 @@ def show(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> N
     Console(width=160).print(rich_table(Table("", [Column(name, numeric=True) for name in columns], rows)))
 
 
-def plot(curves: dict[str, list[tuple[float, float, float]]], path: Path) -> None:
+def plot(curves: dict[str, list[Point]], path: Path) -> None:
     """Up to 5% of wrong answers, beyond which no one would run a cache."""
     lines = []
     for name, points in curves.items():
-        shown = [point for point in points if point[1] <= 0.05]
-        lines.append(Line(name, [point[1:] for point in shown], [f"{point[0]:g}" for point in shown]))
+        shown = [point for point in points if point.wrong <= 0.05]
+        notes = [f"{point.threshold:g}" for point in shown]
+        lines.append(Line(name, [(point.wrong, point.avoided) for point in shown], notes))
     x = Axis("Requests answered wrongly (each point is a threshold)", short_percent)
     chart = line_chart(lines, x, Axis("Model calls avoided", short_percent, from_zero=False), 760, 400)
     path.write_text(render_svg(chart, "Calls avoided against wrong answers"), encoding="utf-8")
@@ -207,15 +225,17 @@ def main() -> None:
     )
 
     names = {"HotKV": True, "Plain threshold, same embedder": False}
-    curves = {name: list(curve(workloads[VARIANTS[0]], embeddings, guard)) for name, guard in names.items()}
-    show(
-        f"By threshold, on {VARIANTS[0]}",
-        ["Threshold", "HotKV avoids", "Wrong", "Plain threshold avoids", "Wrong"],
-        [
-            (f"{ours[0]:g}", percent(ours[2]), percent(ours[1], 2), percent(plain[2]), percent(plain[1], 2))
-            for ours, plain in zip(*curves.values(), strict=True)
-        ],
-    )
+    unseen = set(sorted(questions)[1::2])
+    curves = {name: list(curve(workloads[VARIANTS[0]], embeddings, guard, unseen)) for name, guard in names.items()}
+    for title, start in (("all requests", 1), ("the half of the intents that the guard was not fitted to", 3)):
+        show(
+            f"By threshold, on {VARIANTS[0]}: {title}",
+            ["Threshold", "HotKV avoids", "Wrong", "Plain threshold avoids", "Wrong"],
+            [
+                [f"{pair[0].threshold:g}", *(percent(share, 2) for point in pair for share in point[start : start + 2])]
+                for pair in zip(*curves.values(), strict=True)
+            ],
+        )
     if arguments.plot:
         plot(curves, arguments.plot)
 
