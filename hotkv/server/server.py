@@ -7,7 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING
 
 from hotkv import limits
@@ -125,11 +125,11 @@ class Server:
             return "this process is a spare"
         return "storage is failing" if self.store.failure else None
 
-    async def overview(self) -> Engine:
+    def overview(self) -> AbstractAsyncContextManager[Engine]:
         """An engine to read the whole deployment's budgets and namespace counters from."""
         if self.member and (self.member.router.shards > 1 or not self.member.serving()):
-            return await self.member.overview()
-        return self.engine
+            return self.member.overview()
+        return nullcontext(self.engine)
 
     def tick(self) -> bool:
         """True while more is due."""

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from hotkv import limits
 from hotkv.cache.namespace import Namespace
+from hotkv.clock import Clock
+from hotkv.engine import Engine
 from hotkv.handlers.session import User
 from hotkv.render.blocks import Block, Link, Note, Page, Section
 from hotkv.server.server import Server
@@ -23,7 +25,9 @@ _DEAREST = 10
 async def page(server: Server, user: User, period: Period) -> Page:
     now = server.clock.wall_ms()
     edges = period.edges(now)
-    sections = [Section("", await _history(server, user, period, edges)), await _present(server, user)]
+    sections = [Section("", await _history(server, user, period, edges))]
+    async with server.overview() as engine:
+        sections.append(await _present(engine, user, server.clock))
     if trouble := server.trouble:
         sections.insert(0, Section("", [Note(f"{trouble}.", "This server is unhealthy:", "bad")]))
     scope = "" if user.names is None else f", for the names that {user.name} may use"
@@ -68,8 +72,7 @@ async def _history(server: Server, user: User, period: Period, edges: Sequence[d
     return blocks
 
 
-async def _present(server: Server, user: User) -> Section:
-    engine, clock = await server.overview(), server.clock
+async def _present(engine: Engine, user: User, clock: Clock) -> Section:
     tops, children = await survey.fullest_budgets(engine, user, clock, limits.DASHBOARD_ROWS)
     blocks = [panels.budgets("Budgets", tops, clock.wall_ms())]
     if children.seen:

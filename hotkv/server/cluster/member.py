@@ -4,9 +4,9 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from hotkv.engine import Engine
@@ -95,7 +95,8 @@ class Member:
                 if holder.shards == self.router.shards
             }
 
-    async def overview(self) -> Engine:
+    @asynccontextmanager
+    async def overview(self) -> AsyncIterator[Engine]:
         """Every shard's budgets and namespaces as last committed, without their entries."""
         now, database = self._server.clock.wall_ms(), self._server.store.database
 
@@ -104,7 +105,11 @@ class Member:
             engine.restore(database.rows(f"kind IN ({', '.join(map(str, SUMMARY_KINDS))})"), now)
             return engine
 
-        return await asyncio.to_thread(read)
+        snapshot = await asyncio.to_thread(read)
+        try:
+            yield snapshot
+        finally:
+            await asyncio.to_thread(_take_apart, snapshot)
 
     async def _poll(self) -> None:
         while not self._leaving:
@@ -126,7 +131,8 @@ class Member:
         if lease := await self._ask(self._table.take_free):
             try:
                 if self.router.shards > 1:
-                    check_families((await self.overview()).ledger.budgets)
+                    async with self.overview() as snapshot:
+                        check_families(snapshot.ledger.budgets)
                 engine, store = await self._server.load(lease.database, lease.shard)
             except BaseException:
                 await self._ask(lease.end)
@@ -164,3 +170,13 @@ class Member:
 
     async def _ask(self, call: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call)
+
+
+def _take_apart(snapshot: Engine) -> None:
+    """Breaks its reference cycles, which the collector would never free once it has frozen them."""
+    for namespaces in snapshot.caches.exact, snapshot.caches.semantic:
+        while namespaces:
+            vars(namespaces.popitem()[1]).clear()
+    budgets = snapshot.ledger.budgets.by_name
+    while budgets:
+        budgets.popitem()[1].children.clear()
