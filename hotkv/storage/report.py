@@ -30,6 +30,7 @@ _RANKINGS = {"cost": "SUM(dollars + picodollars / 1e12)", "unpriced": "SUM(unpri
 _LOW_BITS = 30
 _NARROW = ("requests", "errors", "unpriced_requests")
 _LONG_LATENCIES = 4096
+_FEW_NAMES = 100
 # Stored names escape their backslashes, so none contains one that stands alone.
 _SEPARATOR = r" \ "
 
@@ -69,18 +70,16 @@ def run(query: Query, read: Read, concatenate: str) -> list[Line]:
     conditions = [f"span_s IN ({HOUR_S}, {DAY_S})", "start_s > ?", "start_s + span_s > ?", "start_s < ?"]
     parameters: list[object] = [query.since_s - DAY_S, query.since_s, query.until_s]
     if query.names:
-        conditions.append("name IN (SELECT key FROM json_each(?))")
-        parameters.append(_matching_names(query.names, read, concatenate))
+        condition, names = _among(_matching_names(query.names, read, concatenate))
+        conditions.append(condition)
+        parameters.append(names)
     if query.top:
         conditions.append(f"source = '{Source.SPENT}'")
     return _gather(query.by, read(_statement(query, conditions, concatenate), parameters))
 
 
-def _matching_names(wanted: Matcher, read: Read, concatenate: str) -> str:
-    """As the keys of a JSON object: one parameter of any size, which both databases can take apart.
-
-    The names are found by hopping through their index, in time that does not grow with the length of the history.
-    """
+def _matching_names(wanted: Matcher, read: Read, concatenate: str) -> list[str]:
+    """Hops through the index of names, in time that does not grow with the length of the history."""
     ((names,),) = read(
         "WITH RECURSIVE hops (name) AS (SELECT MIN(name) FROM history UNION ALL "
         "SELECT (SELECT MIN(name) FROM history WHERE name > hops.name) FROM hops WHERE name IS NOT NULL) "
@@ -88,8 +87,19 @@ def _matching_names(wanted: Matcher, read: Read, concatenate: str) -> str:
         (_SEPARATOR,),
     )
     each = (found[1] for found in re.finditer(f"(?s)(.+?)(?:{re.escape(_SEPARATOR)}|\\Z)", names or ""))
+    return [name for name in each if wanted(from_text(name))]
+
+
+def _among(names: Sequence[str]) -> tuple[str, str]:
+    """A condition and its parameter: the names as the keys of a JSON object, which both databases can take apart.
+
+    A few names are looked up in their index. Many become a set that each row is tested against: IS TRUE rules out a
+    join, in which PostgreSQL, taking the names to be few, may compare every row with every name.
+    """
+    condition = "name IN (SELECT key FROM json_each(?))"
     quote = json.JSONEncoder(ensure_ascii=False).encode
-    return "{" + ",".join([f"{quote(name)}:0" for name in each if wanted(from_text(name))]) + "}"
+    keys = ",".join([f"{quote(name)}:0" for name in names])
+    return condition if len(names) <= _FEW_NAMES else f"({condition}) IS TRUE", f"{{{keys}}}"
 
 
 def _statement(query: Query, conditions: Sequence[str], concatenate: str) -> str:
