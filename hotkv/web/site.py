@@ -1,10 +1,12 @@
 """The listener and its routes. Everything here runs on the server's own loop."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from hotkv import limits
@@ -24,6 +26,7 @@ async def serving(server: Server) -> AsyncIterator[int]:
     runner = web.AppRunner(
         _Site(server).application(),
         access_log=None,
+        logger=_fault_log(),
         keepalive_timeout=_IDLE_SECONDS,
         shutdown_timeout=_FAREWELL_SECONDS,
     )
@@ -37,6 +40,14 @@ async def serving(server: Server) -> AsyncIterator[int]:
             listener.close()
     finally:
         await runner.cleanup()
+
+
+def _fault_log() -> logging.Logger:
+    """Leaves out malformed requests: they are their senders' faults, and their text may hold a password."""
+    log = logging.Logger(__name__, logging.WARNING)
+    log.parent = logging.getLogger("hotkv")
+    log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+    return log
 
 
 async def _listen(server: Server, http: web.Server) -> asyncio.Server:

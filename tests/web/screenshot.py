@@ -40,6 +40,7 @@ def feed(server):
                 if draw >= exact + semantic:
                     send("LLMBUDGET.SETTLE", name, f"{day}-{request}", 0, 0, *usage, "ROUTE", name)
         pipeline.execute()
+        server.advance(0)
         server.advance(86_400 if day < 29 else 0)
 
 

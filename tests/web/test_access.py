@@ -1,5 +1,8 @@
 import socket
-from contextlib import ExitStack
+import ssl
+import subprocess
+from contextlib import ExitStack, closing
+from http.client import HTTPSConnection
 
 import pytest
 
@@ -7,7 +10,7 @@ from hotkv import limits
 from hotkv.errors import HotKVError
 from hotkv.settings import Settings
 from hotkv.testing import EmbeddedServer
-from tests.support import caller
+from tests.support import caller, tool
 from tests.web.site import USERS, fetch, scrape, use, web_server
 
 
@@ -102,3 +105,21 @@ def test_idle_connections_make_way_for_new_ones(hotkv_server, monkeypatch):
 def test_a_port_in_use_is_named_with_its_flag(hotkv_server):
     with pytest.raises(HotKVError, match=r"in use.*--http-port"), EmbeddedServer(http_port=hotkv_server.http_port):
         pass
+
+
+def test_the_port_uses_the_servers_certificate(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=hotkv -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([tool("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    with web_server(tls_cert=cert, tls_key=key) as server:
+        context = ssl.create_default_context(cafile=cert)
+        with closing(HTTPSConnection("127.0.0.1", server.http_port, context=context)) as connection:
+            connection.request("GET", "/healthz")
+            assert connection.getresponse().read() == b"ok\n"
+
+
+def test_a_malformed_request_is_refused_and_not_logged(hotkv_server, caplog):
+    with socket.create_connection(("127.0.0.1", hotkv_server.http_port), 20) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nAuthorization Basic OnNlY3JldA==\r\n\r\n")
+        assert b" 400 " in connection.recv(20)
+    assert not caplog.records

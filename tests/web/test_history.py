@@ -1,21 +1,26 @@
 """The queries behind the page and LLMSTATS.REPORT, in each kind of store."""
 
+import gc
 import re
 
+from hotkv.cache.namespace import Namespace
 from hotkv.cli.report import report
+from hotkv.ledger.budget import Budget
 from hotkv.names import slot_of
 from tests.support import caller, eventually
-from tests.web.site import NOW, USERS, fetch, scrape, web_server
+from tests.web.site import NOW, USERS, fetch, scrape, use, web_server
 
 ODD_NAMES = [b"acme", b"acme \\ b", b"acme\\", b"acme ", b'acme"\n', b"acme\0\xff", "acme😀".encode(), b"acme?%'"]
 
 
-def test_a_pattern_finds_names_of_any_spelling(stored):
+def test_a_pattern_finds_names_of_any_spelling(stored, monkeypatch):
     with web_server(**stored) as server:
         kv = caller(server, decode_responses=False)
         assert kv("LLMSTATS.REPORT MATCH a* BY name") == []
         for name in [*ODD_NAMES, b" ", b"other"]:
             kv("LLMSTATS.RECORD", name, 0, 0, 0, 1, 0)
+        assert [line[b"name"] for line in kv("LLMSTATS.REPORT MATCH a* BY name")] == sorted(ODD_NAMES)
+        monkeypatch.setattr("hotkv.storage.report._FEW_NAMES", 2)
         assert [line[b"name"] for line in kv("LLMSTATS.REPORT MATCH a* BY name")] == sorted(ODD_NAMES)
         assert kv("LLMSTATS.REPORT MATCH nobody")[0][b"requests"] == 0
 
@@ -59,3 +64,22 @@ def test_any_node_shows_the_whole_cluster_and_measures_itself(postgres, capsys):
             report(node.url, as_json=True)
             assert '"spent_usd": 10.0,' in capsys.readouterr().out
         assert [fetch(node, "/healthz").status for node in (first, second, spare)] == [200, 200, 503]
+
+
+def test_a_clusters_page_leaves_nothing_for_the_collector_to_free(postgres):
+    def alive():
+        return sum(issubclass(type(each), (Budget, Namespace)) for each in gc.get_objects())
+
+    url = postgres.new_database()
+    with web_server(store=url) as owner, web_server(store=url) as spare:
+        kv = caller(owner)
+        use(kv, "acme")
+        kv("LLMBUDGET.SET acme:eu 0 1 DAY PARENT acme")
+        kv("LLMBUDGET.RESERVE acme:eu held 1 0.5")
+        gc.disable()
+        try:
+            before = alive()
+            assert "acme:eu" in fetch(spare, "/").text
+            eventually(lambda: alive() <= before, 5)
+        finally:
+            gc.enable()
