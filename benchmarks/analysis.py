@@ -16,12 +16,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
+from benchmarks import harness
 from benchmarks.savings import read_banking77
 
-QUESTIONS, QUESTIONS_TARGET_SECONDS = 100_000, 180
-REQUESTS, REQUESTS_TARGET_SECONDS = 10_000, 30
+# Sizes, each with its target in seconds.
+QUESTIONS = ((10_000, None), (100_000, 180))
+REQUESTS = ((1_000, None), (10_000, 30))
 REQUEST_BYTES = 40_000
 GREETINGS = ("", "Hi. ", "Hello, ", "Quick question: ", "Good morning. ")
 ENDINGS = ("", " Thanks.", " Please help.", " Thank you!")
@@ -56,18 +59,19 @@ def requests(texts: list[str], kind: str, size: int) -> Iterator[str]:
         yield json.dumps({"time": 1_800_000_000 + number, "request": body}) + "\n"
 
 
-def measured(command: str, log: Path) -> tuple[str, dict[str, object]]:
+def measure(command: str, log: Path, what: str, target: int | None) -> None:
     """Runs the command as a user would, start-up included."""
     started = time.perf_counter()
     with subprocess.Popen([sys.executable, "-m", "hotkv", command, log, "--json"], stdout=subprocess.PIPE) as process:
         assert process.stdout
-        report = json.load(process.stdout)
+        distinct = json.load(process.stdout).get("distinct")
         usage = os.wait4(process.pid, 0)[2]
+    seconds = time.perf_counter() - started
     peak_mb = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return (
-        f"{time.perf_counter() - started:6.1f} s, {usage.ru_utime + usage.ru_stime:6.1f} s of CPU, {peak_mb:5.0f} MB",
-        report,
+    note = f"{usage.ru_utime + usage.ru_stime:.0f} s of CPU, {peak_mb:.0f} MB" + (
+        f", {distinct:,} distinct" if distinct else ""
     )
+    harness.report(harness.Row.alone(f"`hotkv {command}`, {what}", "s", seconds, target=target, note=note))
 
 
 def main() -> None:
@@ -80,18 +84,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         if arguments.only != "prefix":
-            print(f"hotkv replay (target: {QUESTIONS:,} questions in {QUESTIONS_TARGET_SECONDS} s)")
-            for size in (QUESTIONS // 10, QUESTIONS):
+            for size, target in QUESTIONS:
                 write_questions(log, labelled, size)
-                figures, report = measured("replay", log)
-                print(f"  {size:7,} questions: {figures}  {report['distinct']:,} distinct", flush=True)
+                measure("replay", log, f"{size:,} questions", target)
         if arguments.only != "replay":
-            print(f"hotkv prefix (target: {REQUESTS:,} requests in {REQUESTS_TARGET_SECONDS} s)")
-            for kind in KINDS:
-                for size in (REQUESTS // 10, REQUESTS):
-                    with log.open("w", encoding="utf-8") as file:
-                        file.writelines(requests([text for text, _ in labelled], kind, size))
-                    print(f"  {size:7,} requests:  {measured('prefix', log)[0]}  {kind}", flush=True)
+            for kind, (size, target) in product(KINDS, REQUESTS):
+                with log.open("w", encoding="utf-8") as file:
+                    file.writelines(requests([text for text, _ in labelled], kind, size))
+                measure("prefix", log, f"{size:,} requests of 40 KB, {kind}", target)
 
 
 if __name__ == "__main__":

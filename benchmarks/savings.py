@@ -27,7 +27,6 @@ from rich.console import Console
 from hotkv.analysis.replay.layers import Embeddings, EngineLayers, Hit, Setup, embed_once, run
 from hotkv.analysis.replay.questions import Row
 from hotkv.analysis.replay.score import Score, is_wrong, score
-from hotkv.analysis.replay.study import THRESHOLDS
 from hotkv.cache.exact import normalize
 from hotkv.clock import Clock
 from hotkv.embedding import Embedders
@@ -43,6 +42,7 @@ from hotkv.testing import EmbeddedServer
 
 REQUESTS = 3_000
 CALL = Usage("claude-sonnet-5-5", Tokens(input=100, output=180, cache_read=2_200))
+THRESHOLDS = (0.70, 0.75, 0.80, 0.82, 0.83, 0.85, 0.87, 0.90, 0.95)
 VARIANTS = ("skewed intents", "equal intents", "all distinct")
 
 
@@ -187,13 +187,14 @@ def show(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> N
     Console(width=160).print(rich_table(Table("", [Column(name, numeric=True) for name in columns], rows)))
 
 
-def plot(curves: dict[str, list[Point]], path: Path) -> None:
-    """Up to 5% of wrong answers, beyond which no one would run a cache."""
+def plot(curves: dict[str, list[Point]], default: float, path: Path) -> None:
+    """The part with few wrong answers, where a cache would be run. Points that crowd each other go unnamed."""
+    names = {0.8: "0.80", 0.85: "0.85", default: f"{default:.2f}, the default"}
     lines = []
-    for name, points in curves.items():
-        shown = [point for point in points if point.wrong <= 0.05]
-        notes = [f"{point.threshold:g}" for point in shown]
-        lines.append(Line(name, [(point.wrong, point.avoided) for point in shown], notes))
+    for (name, points), colour in zip(curves.items(), (0, 5), strict=True):
+        shown = [point for point in points if point.wrong <= 0.025]
+        notes = [names.get(point.threshold, "") for point in shown]
+        lines.append(Line(name, [(point.wrong, point.avoided) for point in shown], notes, colour))
     x = Axis("Requests answered wrongly (each point is a threshold)", short_percent)
     chart = line_chart(lines, x, Axis("Model calls avoided", short_percent, from_zero=False), 760, 400)
     path.write_text(render_svg(chart, "Calls avoided against wrong answers"), encoding="utf-8")
@@ -237,7 +238,7 @@ def main() -> None:
             ],
         )
     if arguments.plot:
-        plot(curves, arguments.plot)
+        plot(curves, embeddings.embedder.threshold, arguments.plot)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def test_scopes_share_nothing():
 
 
 def test_ttl_and_capacity_are_shown_apart_and_together():
-    rows = paced(rows_of(*"aababa"), per_hour=1, start_ms=NOW_MS)
+    rows = paced(rows_of(*"aababa"), per_hour=1, start_ms=0)
     result = studied(rows, ttl_seconds=2 * 3_600, max_entries=1)
     hits = {(each.setup.ttl_seconds, each.setup.max_entries): each.score.hits for each in result.limits}
     assert hits == {(0, 0): 4, (7_200, 0): 1, (0, 1): 1, (7_200, 1): 1}

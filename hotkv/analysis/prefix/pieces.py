@@ -140,7 +140,7 @@ def read_log(lines: Iterable[str], default_model: str | None) -> Log:
         if len(first_line_by_timing) > 1:
             raise LogError(first_line_by_timing[False], "it has no time, though other rows do; give all or none one")
         route = first(fields, "route", "endpoint", "feature")
-        collector = collectors["" if route is None else str(route), canonical(model)]
+        collector = collectors["" if route is None else str(route).strip(), canonical(model)]
         collector.add(line, 0 if time is None else unix_ms(line, time), request, usage_in(line, fields))
     if not collectors:
         raise HotKVError("the log is empty; it should hold one JSON request body on each line")

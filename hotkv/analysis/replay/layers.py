@@ -96,7 +96,7 @@ class EngineLayers:
             self._semantic.configure({"guard": setup.guard}, start_ms)
 
     def look_up(self, row: Row) -> Hit | None:
-        self._advance(row.time_ms or self._now)
+        self._advance(row.time_or(self._now))
         if entry := self._exact.get(row.text.encode(), row.scope.encode(), self._now):
             return Hit("exact", int(entry.response))
         if self._semantic is None:

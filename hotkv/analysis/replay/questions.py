@@ -46,7 +46,10 @@ class Row(NamedTuple):
     """Questions with the same label may share an answer. Empty if it has none."""
     usage: Usage
     scope: str = ""
-    time_ms: int = 0
+    time_ms: int | None = None
+
+    def time_or(self, now_ms: int) -> int:
+        return now_ms if self.time_ms is None else self.time_ms
 
 
 class Columns(NamedTuple):
@@ -101,12 +104,12 @@ def read_questions(
                 " ".join(_text(line, fields, columns.label).casefold().split()),
                 Usage(model, tokens or default_usage.tokens),
                 _text(line, fields, columns.scope) + context,
-                unix_ms(line, first(fields, *TIME_NAMES)) if needs_times else 0,
+                unix_ms(line, first(fields, *TIME_NAMES)) if needs_times else None,
             )
         )
     if not rows:
         raise HotKVError(f"every row of {log_name(path)} has an empty question: name another column with --column")
-    return QuestionLog(sorted(rows, key=lambda row: row.time_ms), skipped, columns, assumed)
+    return QuestionLog(sorted(rows, key=lambda row: row.time_or(0)), skipped, columns, assumed)
 
 
 def paced(rows: Sequence[Row], per_hour: float, start_ms: int) -> list[Row]:

@@ -56,7 +56,7 @@ def study(
 ) -> Study:
     @cache
     def replayed(setup: Setup, length: int) -> Run:
-        part, layers = rows[:length], EngineLayers(setup, embeddings, rows[0].time_ms or now_ms)
+        part, layers = rows[:length], EngineLayers(setup, embeddings, rows[0].time_or(now_ms))
         at = "the exact cache" if setup.threshold is None else f"threshold {setup.threshold:g}"
         hits = run(track(part, f"Replaying with {at}"), layers)
         return Run(setup, hits, score(part, hits), *layers.savings(), list(layers.refusals.values()))
@@ -76,7 +76,7 @@ def study(
         candidates = (replayed(each.setup, whole) for each in _candidates(sweep, max_wrong, whole))
         recommended = next((each for each in candidates if each.score.wrong_bound <= max_wrong), None)
     prices = PriceTable(Changes())
-    bills = [prices.bill(row.usage, row.time_ms or now_ms) for row in rows]
+    bills = [prices.bill(row.usage, row.time_or(now_ms)) for row in rows]
     return Study(
         rows=rows,
         distinct=len({normalize(row.text.encode()) for row in rows}),
