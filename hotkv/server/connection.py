@@ -105,6 +105,13 @@ class Connection(asyncio.Protocol):
         if stuck or stranger:
             self.abort()
 
+    @property
+    def buffered_bytes(self) -> int:
+        """Input that has not run and replies that have not left."""
+        queued = self.client.transaction.size if self.client.transaction else 0
+        unsent = self._held_bytes + self._transport.get_write_buffer_size()
+        return self._input_bytes + self._parser.buffered_bytes + queued + unsent
+
     def abort(self) -> None:
         self.client.closing = self.client.interrupted = self._busy = True
         self._held.clear()
@@ -182,7 +189,7 @@ class Connection(asyncio.Protocol):
         if self._output_full or self._held_bytes > limits.REPLY_BACKLOG_BYTES:
             return
         try:
-            while not self._requests and self._input:
+            if not self._requests and self._input:
                 self._parse_queued_input()
         except ProtocolError as error:
             self._fail(error)

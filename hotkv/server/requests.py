@@ -20,7 +20,8 @@ Request = list[bytes]
 # Reduces a run to its aggregate markers and digits, so that one search finds any long array header.
 _SHAPE = bytes(ord("*") if byte in b"*%~>|" else ord("0") if byte in b"0123456789" else 0 for byte in range(256))
 _END_OF_RUN = b":7\r\n"
-_DENSE_BYTES_PER_ARGUMENT = 400
+_DENSE_BYTES_PER_ARGUMENT = 280
+_FRAMES_PER_CALL = 512
 _ARRAY_HEADER = re.compile(rb"\*(-1|\d{1,20})\r\n").match
 _BULK_HEADER = re.compile(rb"\$(\d{1,20})\r\n").match
 _PARTIAL_LENGTH = re.compile(rb"-?\d{0,20}\r?").fullmatch
@@ -68,6 +69,10 @@ class RequestParser:
                 return requests, data[end:]
         return self._frame(data)
 
+    @property
+    def buffered_bytes(self) -> int:
+        return (self._tail_bytes if self._tail else 0) + (self._size if self._missing else 0)
+
     def _parse_run(self, run: bytes) -> list[Request] | None:
         if len(run) < 4 or run[0] != 42:
             return None
@@ -82,8 +87,10 @@ class RequestParser:
             requests: list[Request] = list(iter(reader.gets, False))
             if requests.pop() == 7 and not reader.has_data() and all(map(list.__len__, requests)):  # type: ignore[comparison-overlap]
                 arguments: Request = reduce(iadd, requests, [])
-                b"".join(arguments)  # Raises TypeError unless all are strings.
-                if run.count(b"\r\n") == len(requests) + 2 * len(arguments):
+                # The join fails unless all are strings. If they hold no CRLF, each one in the run is a terminator.
+                text = b"\n".join(arguments)
+                plain = 13 not in text or not (text[-1] == 13 or b"\r\n" in text)
+                if plain and run.count(b"\r\n") == len(requests) + 2 * len(arguments):
                     self._dense = len(run) < _DENSE_BYTES_PER_ARGUMENT * len(arguments)
                     return requests
         except (hiredis.ProtocolError, IndexError, TypeError, RecursionError, UnicodeError):
@@ -94,7 +101,9 @@ class RequestParser:
     def _frame(self, data: bytes) -> tuple[list[Request], bytes]:
         requests: list[Request] = []
         position, finishing = 0, bool(self._missing)
-        while position < len(data):
+        for _ in range(_FRAMES_PER_CALL):
+            if position == len(data):
+                break
             start = position
             try:
                 request, position = self._frame_one(data, position)
@@ -106,13 +115,13 @@ class RequestParser:
             if request is None:
                 if position < len(data):
                     self._tail, self._tail_bytes = [data[position:]], len(data) - position
-                break
+                return requests, b""
             if request:
                 requests.append(request)
                 self._dense = self._size < _DENSE_BYTES_PER_ARGUMENT * len(request)
                 if not self.trusted or (finishing and self._dense):
                     return requests, data[position:]
-        return requests, b""
+        return requests, data[position:]
 
     def _frame_one(self, data: bytes, position: int) -> tuple[Request | None, int]:
         """A request, or None if more bytes are needed; and how far the data is used up."""

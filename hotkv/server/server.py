@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from hotkv import limits
@@ -136,8 +137,7 @@ class Server:
         now, steady_ms = self.clock.wall_ms(), self.clock.steady_ms()
         if steady_ms - self._checked_ms >= _DEADLINE_CHECK_MS:
             self._checked_ms = steady_ms
-            for connection in list(self.connections):
-                connection.check_deadlines(now)
+            self._check_connections(now)
         if not self._owns_data():
             return False
         # Expiry changes rows too, so like any writer it waits for storage to catch up.
@@ -167,6 +167,15 @@ class Server:
         self.connections.discard(connection)
         connection.client.unwatch()
         connection.client.engine.caches.leases.release_held_by(connection.client.id)
+
+    def _check_connections(self, now: int) -> None:
+        """Ends those that are overdue, and those that buffer the most while all together buffer too much."""
+        buffered = 0
+        for size, connection in sorted(((each.buffered_bytes, each) for each in self.connections), key=itemgetter(0)):
+            connection.check_deadlines(now)
+            buffered += size
+            if buffered > limits.BUFFERED_BYTES:
+                connection.abort()
 
     def _owns_data(self) -> bool:
         return self.member is None or self.member.serving()

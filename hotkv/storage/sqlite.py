@@ -4,18 +4,20 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from hotkv.errors import HotKVError
 from hotkv.storage.database import FORMAT_VERSION, Database, StorageError, damaged_error, newer_format_error
 from hotkv.storage.history import Record
+from hotkv.storage.scrub import leftovers
 
 FILE_NAME = "hotkv.db"
 _APPLICATION_ID = int.from_bytes(b"HtKV")
 _PAGE_BYTES = 8192
 _PAGES_PER_TIDY = 512
+_LOG_BYTES = 1024 * _PAGE_BYTES
 
 
 class _Sqlite(Database):
@@ -67,6 +69,7 @@ class FolderDatabase(_Sqlite):
         import filelock
 
         self.path = folder.expanduser().absolute() / FILE_NAME
+        self._log = self.path.with_name(f"{FILE_NAME}-wal")
         self._lock = filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600, thread_local=False)
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -98,27 +101,52 @@ class FolderDatabase(_Sqlite):
                 writer = _connect(self.path, "rw")
                 writer.executescript(
                     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                    "PRAGMA secure_delete = ON; PRAGMA cache_size = -4096; PRAGMA busy_timeout = 0"
+                    "PRAGMA secure_delete = ON; PRAGMA cache_size = -4096; PRAGMA busy_timeout = 0;"
+                    f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LOG_BYTES}"
                 )
+                # It stays open, since closing any descriptor of the file would drop SQLite's locks on it.
+                self._file = self.path.open("r+b", buffering=0)
             self._writer = writer
         with super().transaction(statements):
             yield
+        # The commit stands even if this fails.
+        with suppress(sqlite3.Error, OSError):
+            if self._log.stat().st_size > _LOG_BYTES:
+                self._checkpoint()
 
     def tidy(self) -> bool:
         """Deleted rows are zeroed in place, but their earlier pages stay in the log until it is truncated."""
         with self.transaction(1):
             self._writer.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_TIDY})")
             (free_pages,) = self._writer.execute("PRAGMA freelist_count").fetchone()
-            (busy, _, _) = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            busy = not self._checkpoint() or self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
         return bool(free_pages or busy)
 
     def close(self) -> None:
         if hasattr(self, "_writer"):
+            with suppress(sqlite3.Error, OSError):
+                self._checkpoint()
             self._writer.close()
+            self._file.close()
         self._lock.release()
 
+    def _checkpoint(self) -> bool:
+        """False if a reader kept some of the log from reaching the file."""
+        busy, frames, copied = self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        if busy or copied < frames:
+            return False
+        (pages,) = self._writer.execute("PRAGMA page_count").fetchone()
+        if frames and (gaps := leftovers(self._log, frames, pages)):
+            for offset, size in gaps:
+                self._file.seek(offset)
+                self._file.write(bytes(size))
+            os.fsync(self._file.fileno())
+            # Cached pages would bring the leftovers back.
+            self._writer.execute("PRAGMA shrink_memory")
+        return True
+
     def _create(self) -> None:
-        if self.path.with_name(f"{FILE_NAME}-wal").exists():
+        if self._log.exists():
             raise HotKVError(f"{self.path} is missing beside its log: restore it, or delete {FILE_NAME}-wal too")
         with _whole_file(self.path) as draft:
             draft.executescript(
@@ -170,7 +198,10 @@ def _check(path: Path) -> None:
             )
             if application == _APPLICATION_ID and version > FORMAT_VERSION:
                 raise newer_format_error(path, version)
-            known = application == _APPLICATION_ID
+            (tables,) = reader.execute(
+                "SELECT COUNT(*) FROM sqlite_master WHERE name IN ('state', 'history')"
+            ).fetchone()
+            known = application == _APPLICATION_ID and tables == 2
             (verdict,) = reader.execute("PRAGMA quick_check(1)").fetchone() if known else ("not a HotKV database",)
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError):
@@ -184,5 +215,5 @@ def _check(path: Path) -> None:
 def _as_storage_error() -> Iterator[None]:
     try:
         yield
-    except sqlite3.Error as error:
+    except (sqlite3.Error, OSError) as error:
         raise StorageError(str(error)) from error

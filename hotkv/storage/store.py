@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 from hotkv import limits
@@ -98,13 +99,16 @@ class Store:
                 raise StorageError(self.failure)
 
     async def settle(self, now: int) -> None:
-        """Commits, and finishes whatever upkeep is due."""
-        while not self.failure:
+        """Commits, and does all upkeep now rather than when it is due."""
+        if self._chore:
+            await asyncio.wait([self._chore])
+        self._tidy_at_ms = self._roll_up_at_ms = 0
+        with suppress(StorageError):
             await self.flush()
             self.tick(now)
-            if not self._chore:
-                return
-            await asyncio.wait([self._chore])
+            while self._chore:
+                await asyncio.wait([self._chore])
+                self.tick(now)
 
     async def report(self, query: report.Query, now: int) -> list[report.Line]:
         """While storage fails, it covers what was committed before."""
@@ -118,6 +122,8 @@ class Store:
             self.crowded |= time.monotonic() - self._started_at > _SLOW_BATCH_SECONDS
         if self.failure or self._chore:
             return
+        if not self._history.changed:
+            self._closed_below = self._history.closed_below
         steady_ms = self._engine.steady_ms
         if steady_ms >= self._tidy_at_ms and self._tidied_batch != self.committed:
             self._tidy_at_ms = steady_ms + _TIDY_MS
