@@ -162,8 +162,12 @@ def price_get(s: Session, model: ShortText) -> Reply:
 @command("LLMSTATS.PRICE LIST")
 def price_list(s: Session, *, match: Pattern | None = None) -> Reply:
     """Lists the built-in and custom prices."""
-    listings = s.engine.ledger.prices.listings(s.now)
-    return [_price_record(listing) for listing in listings if not match or match(listing.model.encode())]
+
+    def records() -> Reply:
+        listings = s.engine.ledger.prices.listings(s.now)
+        return encode_records(_price_record(each) for each in listings if not match or match(each.model.encode()))
+
+    return records() if s.executing else s.need("prices", lambda: asyncio.to_thread(records))
 
 
 @command("LLMSTATS.PRICE DEL", Effect.DURABLE, Role.ADMIN)

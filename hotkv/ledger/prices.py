@@ -98,8 +98,10 @@ class PriceTable:
         return listing
 
     def listings(self, now: int) -> list[Listing]:
-        found = {price.model: Listing(price.model, price) for price in self._catalog.prices(now)}
-        found |= {model: Listing(model, row.price, True) for model, row in self._custom.items()}
+        """Slow, and safe to call from another thread."""
+        custom = self._custom.copy()
+        found = {price.model: Listing(price.model, price) for price in Catalog().prices(now)}
+        found |= {model: Listing(model, row.price, True) for model, row in custom.items()}
         return [found[model] for model in sorted(found)]
 
     def set(self, spelling: str, rates: Rates) -> None:
