@@ -90,6 +90,7 @@ class EmbeddedServer:
         self._clock.wall_offset_ms += round(now.timestamp() * 1000) - self._clock.wall_ms()
 
     async def _advance(self, milliseconds: int) -> None:
+        self.server.tick()  # Books the hits so far at the time they happened.
         self._clock.wall_offset_ms += milliseconds
         self._clock.steady_offset_ms += milliseconds
         while self.server.tick():

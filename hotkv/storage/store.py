@@ -87,8 +87,10 @@ class Store:
     def check_backlog(self) -> None:
         changes = self._changes
         if len(changes.rows) >= _EARLY_ROWS or changes.bulk_bytes >= _MOST_BYTES:
-            self.crowded |= self.ticket() > self.committed and (
-                len(changes.rows) >= _MOST_ROWS or changes.bulk_bytes >= _MOST_BYTES
+            self.crowded |= (
+                self.ticket() > self.committed
+                and self.keeps_rows
+                and (len(changes.rows) >= _MOST_ROWS or changes.bulk_bytes >= _MOST_BYTES)
             )
 
     async def flush(self) -> None:
@@ -118,7 +120,7 @@ class Store:
         return await self._loop.run_in_executor(self._readers, self.database.report, query)
 
     def tick(self, now: int) -> None:
-        if self.ticket() > self._started > self.committed:
+        if self.ticket() > self._started > self.committed and self.keeps_rows:
             self.crowded |= time.monotonic() - self._started_at > _SLOW_BATCH_SECONDS
         if self.failure or self._chore:
             return
