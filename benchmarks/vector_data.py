@@ -1,12 +1,12 @@
 """Seeded vectors and queries for the vector benchmarks, and their true nearest neighbours."""
 
-import csv
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.savings import read_banking77
 from hotkv.embedding import Embedders
 
 Floats = NDArray[np.float32]
@@ -32,10 +32,7 @@ def directions(random: np.random.Generator, count: int, dims: int) -> Floats:
 
 def embed_banking77(folder: Path) -> Floats:
     """The distinct questions of Banking77 (PolyAI, CC BY 4.0), through the default embedder."""
-    texts: set[str] = set()
-    for name in ("train.csv", "test.csv"):
-        with (folder / name).open(encoding="utf-8-sig", newline="") as file:
-            texts.update(row["text"].strip() for row in csv.DictReader(file))
+    texts = [text for questions in read_banking77(folder).values() for text in questions]
     return unit(np.array([each.vector for each in Embedders({}).load("default").embed(sorted(texts))]))
 
 

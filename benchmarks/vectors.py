@@ -36,7 +36,7 @@ PIPELINE = 100
 TIE = 1e-5
 """An entry this close to the nearest one's similarity counts as the nearest."""
 REDIS_RECALL = 0.99
-REDIS_SEARCH_EFFORTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+REDIS_SEARCH_EFFORTS = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 
 Lookup = Callable[[bytes], int | None]
 """From a float32 vector to the number of the entry that answers it."""
@@ -146,9 +146,9 @@ class VectorSet:
         self.effort = min(effort for effort, recall in recalls.items() if recall >= max(recalls.values()) - 0.002)
         return recalls[self.effort]
 
-    def lookup(self, vector: bytes) -> int | None:
-        # NOTHREAD saves starting a thread per query. Redis's score is (1 + cosine) / 2.
-        options = "WITHSCORES", "WITHATTRIBS", "COUNT", 1, "EF", self.effort, "NOTHREAD"
+    def lookup(self, vector: bytes, tuned: bool = True) -> int | None:
+        # NOTHREAD saves handing each query to another thread. Redis's score is (1 + cosine) / 2.
+        options = "WITHSCORES", "WITHATTRIBS", "COUNT", 1, *(("EF", self.effort, "NOTHREAD") if tuned else ())
         _, score, attribute = self.client.execute_command("VSIM", "vectors", "FP32", vector, *options)
         return int(attribute[1:-1]) if 2 * float(score) - 1 >= THRESHOLD - 0.001 else None
 
@@ -176,6 +176,7 @@ def beside_redis(kind: str, workload: Workload) -> None:
         ):
             ours, theirs, empty_bytes = Ours(server), VectorSet(peer), server.resident_bytes
             filling = Row(f"SCACHE.SET against VADD, filling {what}", "entries/s", higher_is_better=True, target=10)
+            filling.note = "Redis at its default graph settings"
             fills = {"HotKV": partial(ours.fill, entries), "Redis": partial(theirs.fill, entries)}
             report(filling.alternate(fills, rounds=1))
             text_bytes = len(question(len(entries))) + len(answer(0))
@@ -183,8 +184,12 @@ def beside_redis(kind: str, workload: Workload) -> None:
             report(Row.alone(f"Resident memory per entry beyond its text, {what}", "B", entry_bytes, target=3600))
             report_recall(what, exam, ours)
             their_recall = theirs.tune(exam)
-            note = f"VSIM at EF {theirs.effort}, recall {their_recall:.2%}"
-            for each, which, target in ((exam, "", 3), (strangers, ", mostly misses", None)):
+            untuned_us = exam.median_us(partial(theirs.lookup, tuned=False))
+            tuning = f"VSIM with NOTHREAD and EF {theirs.effort}, recall {their_recall:.2%}"
+            for each, which, target, note in (
+                (exam, "", 3, f"{tuning}; at its defaults it takes {untuned_us:.0f} µs"),
+                (strangers, ", mostly misses", None, tuning),
+            ):
                 row = Row(f"SCACHE.GET against VSIM, {what}{which}", "µs", target=target, note=note)
                 lookups = {"HotKV": ours.lookup, "Redis": theirs.lookup}
                 report(row.alternate({name: partial(each.median_us, lookup) for name, lookup in lookups.items()}))
@@ -207,9 +212,14 @@ def gptcache_lookup(entries: Floats, folder: str) -> Lookup:
         raise SystemExit(f"{error}: install gptcache and sqlalchemy") from error
     numbers, cache = range(len(entries)), Cache()
     manager = manager_factory(
-        "sqlite,faiss", folder, max_size=2 * len(entries), vector_params={"dimension": entries.shape[1]}
+        "sqlite,faiss",
+        folder,
+        eviction_params={"max_size": 2 * len(entries)},
+        vector_params={"dimension": entries.shape[1]},
     )
     manager.import_data([*map(question, numbers)], [*map(answer, numbers)], entries, [None] * len(entries))
+    if manager.v.count() != len(entries):
+        raise SystemExit("GPTCache lost vectors")
     manager.close = lambda: None  # Or it would write to the folder at exit, when that is gone.
     cache.init(
         pre_embedding_func=get_prompt,
