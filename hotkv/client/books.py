@@ -13,7 +13,7 @@ from hotkv.client.options import Policy
 from hotkv.client.results import Usage
 from hotkv.client.runtime import Command
 from hotkv.client.transcripts import Outcome
-from hotkv.client.wire import Wire
+from hotkv.client.wire import Wire, fields_of
 from hotkv.errors import HotKVError, quoted
 from hotkv.providers.models import canonical, undated
 
@@ -125,17 +125,13 @@ class Books:
             raise exceeded
 
     async def _billed_model(self, name: bytes, asked: str, served: str) -> str:
-        """An alias or a fallback is billed as the model that answered, unless only the name asked for is priced."""
+        """An alias or a fallback is billed as the model that answered, if that has a price."""
         if not asked or not served or undated(canonical(served)) == canonical(asked) or served == asked:
             return asked or served
         with suppress(HotKVError):
-            if await self._price_source(name, asked) != b"custom":
-                return asked if await self._price_source(name, served) == b"unpriced" else served
+            price = await self._wire.ask(name, ("LLMSTATS.PRICE", "GET", _model_id(served)))
+            return served if fields_of(price)[b"priced"] else asked
         return asked
-
-    async def _price_source(self, name: bytes, model: str) -> object:
-        record = await self._wire.ask(name, ("LLMSTATS.PRICE", "GET", _model_id(model)))
-        return record[record.index(b"source", 2) + 1]
 
     async def _post(self, call_id: str, name: bytes, command: Command) -> None:
         try:

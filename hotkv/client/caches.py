@@ -12,7 +12,7 @@ from hotkv.client import keys
 from hotkv.client.failures import Unavailable, Warnings
 from hotkv.client.options import Policy
 from hotkv.client.runtime import Command
-from hotkv.client.wire import Line, Patience, Wire
+from hotkv.client.wire import Line, Patience, Wire, fields_of
 from hotkv.errors import HotKVError
 from hotkv.providers.fields import Fields
 
@@ -138,7 +138,7 @@ class Caches:
             if hit and hit.id is not None:
                 return bool(await self._delete(name, ("SCACHE.REJECT", name, hit.id, *asked)))
             for record in await self._delete(name, ("SCACHE.SEARCH", name, *asked)) or ():
-                fields = dict(zip(record[::2], record[1::2], strict=True))
+                fields = fields_of(record)
                 if fields[b"query"] == text:
                     changed += await self._delete(name, ("SCACHE.DEL", name, fields[b"id"]))
         return bool(changed)

@@ -1,5 +1,6 @@
 """The course of one call: exact cache, semantic cache, budget, model, and then the books and the caches."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -12,7 +13,7 @@ from hotkv.client.jobs import Job
 from hotkv.client.keys import NotCanonicalError
 from hotkv.client.options import Policy
 from hotkv.client.results import Layer, Usage
-from hotkv.client.runtime import Command, Runtime
+from hotkv.client.runtime import Command, Runtime, Work
 from hotkv.client.transcripts import Outcome
 from hotkv.client.wire import Line, Wire
 from hotkv.errors import InvalidArgumentError
@@ -33,7 +34,8 @@ class Core:
         self.wire = Wire(server, runtime, timeout)
         self.caches = Caches(self.wire, self.warnings, lease)
         self.books = Books(self.wire, self.warnings)
-        self.open_streams: set[Call] = set()
+        self.open_streams: dict[Call, Callable[[], Work]] = {}
+        """Each with the way to abandon it."""
 
     def place(self, policy: Policy, job: Job) -> Place | None:
         try:
@@ -43,8 +45,8 @@ class Core:
             return None
 
     async def close(self) -> None:
-        for call in self.open_streams.copy():
-            await call.end(Outcome())
+        for abandon in self.open_streams.copy().values():
+            await abandon()
         await self.runtime.stop()
         await self.books.close()
         await self.wire.close()
@@ -80,8 +82,6 @@ class Call:
             await self.end(failure(error))
             raise
         if self._job.streams:
-            self.unread_since = monotonic()
-            self.core.open_streams.add(self)
             return response
         outcome = Outcome()
         try:
@@ -92,7 +92,7 @@ class Call:
 
     async def end(self, outcome: Outcome) -> None:
         """Takes effect once, and lets no error of its own come between the caller and an answer already paid for."""
-        self.core.open_streams.discard(self)
+        self.core.open_streams.pop(self, None)
         tab, lease = _taken(self._tab), _taken(self._lease)
         if tab or lease:
             await self.core.runtime.see_through(self._conclude(tab, lease, outcome))

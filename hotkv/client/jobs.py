@@ -113,7 +113,7 @@ class SdkJob(Job):
         return {"api": self.api.shape, "body": body, "headers": headers, "query": query, "stream": streams, "url": url}
 
     def estimate(self) -> tuple[Usage, str | None]:
-        request = read_request(keys.as_sent(self._request.body), self.api.shape)
+        request = read_request(keys.as_sent(self._request.body) or {}, self.api.shape)
         limit = request.output_limit if request.output_limit and request.output_limit > 0 else DEFAULT_OUTPUT_TOKENS
         return Usage(request.model or "", request.input_tokens, limit * self._choices), request.prefix_hash
 

@@ -32,7 +32,10 @@ def canonical(value: object) -> Any:
 
 def as_sent(value: object) -> Any:
     """As plain values in their own order, for estimates. What cannot be read is None."""
-    return _plain(value, False)
+    try:
+        return _plain(value, False)
+    except RecursionError:
+        return None
 
 
 def digest(document: Any) -> bytes:

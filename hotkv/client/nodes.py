@@ -11,7 +11,6 @@ from hotkv.names import slot_of
 DEFAULT_URL = "redis://127.0.0.1:6379"
 
 Address = tuple[str, int]
-"""A host and a port, or the path of a Unix socket and 0."""
 
 _REST_SECONDS = 2
 _INHERITED = ("username", "password", "credential_provider", "client_name", "ssl_", "socket_keepalive")
@@ -31,8 +30,9 @@ class Nodes:
             "socket_connect_timeout": timeout,
             "socket_timeout": None if runtime.is_async else timeout,
         }
-        path = settings.get("path")
-        self._first = (path, 0) if path else (settings.get("host", "localhost"), int(settings.get("port", 6379)))
+        if settings.get("path"):
+            raise InvalidArgumentError(f"HotKV has no Unix socket, so the server's URL must look like {DEFAULT_URL}")
+        self._first = settings.get("host", "localhost"), int(settings.get("port", 6379))
         self._known: list[Address] = [self._first]
         self._owners: dict[int, Address] = {}
         self._resting_until: dict[Address, float] = {}
@@ -40,7 +40,7 @@ class Nodes:
     def connection(self, address: Address) -> Any:
         """Not yet connected. It retries nothing by itself."""
         host, port = address
-        return self._connection_class(**({"host": host, "port": port} if port else {"path": host}), **self._settings)
+        return self._connection_class(host=host, port=port, **self._settings)
 
     def choose(self, name: bytes, failed: list[Address]) -> Address | None:
         owner = self._owners.get(slot_of(name)) if self._owners else None

@@ -20,7 +20,7 @@ class Options(TypedDict, total=False):
     budget: str | None
     scope: str | None
     tags: str | Iterable[str]
-    version: str | int
+    version: str | int | None
     ttl: float | timedelta | None
     semantic: bool
     threshold: float | None
@@ -39,13 +39,13 @@ class Policy:
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         if unknown := options.keys() - OPTION_NAMES:
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(sorted(OPTION_NAMES))}")
-        budget, scope, version = options.get("budget"), options.get("scope"), options.get("version", "")
-        if not isinstance(version, str | int):
+        budget, scope, version = options.get("budget"), options.get("scope"), options.get("version")
+        if not isinstance(version, str | int | None):
             raise InvalidArgumentError("version must be text or a whole number")
         self.name = label("name", name, least=1)
         self.budget = None if budget is None else label("budget", budget, least=1)
         self.scope = (self.budget or b"") if scope is None else label("scope", scope)
-        self.version = str(version)
+        self.version = "" if version is None else str(version)
         tags = _listed(options.get("tags", ()))
         self.tags = tuple(label("a tag", tag) for tag in tags)
         if len(tags) > _TAGS:

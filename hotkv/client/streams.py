@@ -43,6 +43,8 @@ class Relay:
         self._over = False
         # A generator sends its request when it is first read.
         self._sent = not (inspect.isgenerator(source) or inspect.isasyncgen(source))
+        call.unread_since = monotonic()
+        call.core.open_streams[call] = self.abandon
 
     async def next(self) -> Any:
         """None at the end."""
@@ -63,13 +65,16 @@ class Relay:
 
     async def close(self) -> None:
         self._ready.clear()
+        self._over = True
         try:
             await self.abandon()
         finally:
             await self._runtime.result((getattr(self.source, "aclose", None) or self.source.close)())
 
     async def abandon(self) -> None:
-        await self._end(self._transcript.outcome(streamed=True, intact=False) if self._sent else Outcome(Usage("")))
+        """Charges the call and stores nothing."""
+        unsent = Outcome(Usage(""))
+        await self._call.end(self._transcript.outcome(streamed=True, intact=False) if self._sent else unsent)
 
     async def _read(self) -> None:
         self._sent = True

@@ -177,9 +177,13 @@ class Wire:
         raise _OutOfPatienceError
 
 
+def fields_of(record: list[Any]) -> dict[bytes, Any]:
+    return dict(zip(record[::2], record[1::2], strict=True))
+
+
 def _unavailable(address: Address, reason: object, in_doubt: bool) -> Unavailable:
     host, port = address
-    error = Unavailable(f"HotKV at {f'{host}:{port}' if port else host} is unavailable ({reason})")
+    error = Unavailable(f"HotKV at {host}:{port} is unavailable ({reason})")
     error.in_doubt = in_doubt
     return error
 

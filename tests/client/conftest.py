@@ -1,4 +1,5 @@
 import re
+import socket
 from zlib import crc32
 
 import pytest
@@ -76,3 +77,11 @@ async def async_wrap(async_client, provider):
     yield wrap
     for sdk in sdks:
         await (sdk.aio.aclose() if hasattr(sdk, "aio") else sdk.close())
+
+
+@pytest.fixture
+def refusing_port():
+    """Bound, so that nothing else takes it, and not listening."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]

@@ -1,0 +1,13 @@
+"""OpenAI's SDK behind the exact cache. It needs `hotkv serve` and OPENAI_API_KEY."""
+
+import openai
+
+import hotkv
+
+with hotkv.Client() as kv:
+    create = kv.cached(openai.OpenAI().chat.completions.create, name="example")
+    messages = [{"role": "user", "content": "Explain a Bloom filter in one sentence."}]
+    for _ in range(2):  # The second stream is replayed, and costs nothing.
+        for chunk in create(model="gpt-4o-mini", messages=messages, stream=True):
+            print(chunk.choices[0].delta.content or "", end="", flush=True)
+        print()

@@ -1,0 +1,83 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import hotkv
+from tests.client.sdk_calls import request, text_of
+from tests.support import eventually
+
+
+def connections(kv):
+    return kv.client.info("clients")["connected_clients"]
+
+
+def test_identical_calls_on_threads_share_one_model_call(kv, provider, wrap):
+    create = wrap(budget="acme")
+    provider.before_reply = lambda: eventually(lambda: connections(kv) > 8)
+    with ThreadPoolExecutor(8) as threads:
+        texts = set(threads.map(lambda _: text_of("chat", create(**request("chat"))), range(8)))
+    assert (texts, len(provider.requests)) == ({"This is answer number 1."}, 1)
+
+
+async def test_more_waiters_than_a_usual_pool_holds_share_one_call(async_client):
+    async def call():
+        await asyncio.sleep(0.2)
+        return "Yes."
+
+    answers = await asyncio.gather(*(async_client.answer("support", "Why?", call) for _ in range(150)))
+    assert sorted(answer.layer for answer in answers) == ["exact"] * 149 + ["model"]
+
+
+async def test_a_lease_wait_outlasts_the_timeout(hotkv_server):
+    async def call():
+        await asyncio.sleep(1.1)
+        return "Yes."
+
+    async with hotkv.AsyncClient(hotkv_server.url, timeout=1) as client:
+        answers = await asyncio.gather(*(client.answer("support", "Why?", call) for _ in range(2)))
+    assert sorted(answer.layer for answer in answers) == ["exact", "model"]
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("ending", [RuntimeError("Trouble."), KeyboardInterrupt(), "", None], ids=repr)
+def test_a_waiter_takes_over_from_a_call_that_stores_nothing(kv, client, ending):
+    waiter = []
+
+    def call():
+        waiter.append(threads.submit(client.answer, "support", "Why?", lambda: "Because."))
+        eventually(lambda: connections(kv) > 3)
+        if isinstance(ending, BaseException):
+            raise ending
+        return ending
+
+    with ThreadPoolExecutor(1) as threads:
+        if ending == "":
+            client.answer("support", "Why?", call)
+        else:
+            with pytest.raises(type(ending) if ending else hotkv.HotKVError):
+                client.answer("support", "Why?", call)
+        assert waiter[0].result().layer == "model"
+    assert client.answer("support", "Why?", pytest.fail).value == "Because."
+
+
+@pytest.mark.timeout(30)
+def test_a_semantic_hit_leaves_no_lease(client):
+    client.answer("support", "Why?", lambda: "Because.", semantic=True)
+    assert [client.answer("support", "why", pytest.fail, semantic=True).layer for _ in range(2)] == ["semantic"] * 2
+
+
+def test_a_waiter_takes_over_when_the_lease_runs_out(hotkv_server):
+    holding, taken_over = threading.Event(), threading.Event()
+
+    def stuck():
+        holding.set()
+        return f"Overtaken: {taken_over.wait(10)}"
+
+    with hotkv.Client(hotkv_server.url, timeout=20, lease=0.05) as client, ThreadPoolExecutor(1) as threads:
+        holder = threads.submit(client.answer, "support", "Why?", stuck)
+        holding.wait(10)
+        assert client.answer("support", "Why?", lambda: "Because.").value == "Because."
+        taken_over.set()
+        assert holder.result().value == "Overtaken: True"
