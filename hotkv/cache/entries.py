@@ -1,6 +1,6 @@
 """Cache entries, and the shelves and accounts that they belong to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from hotkv.cache import savings
@@ -124,6 +124,11 @@ class Account:
 def model_labels(model: str | None) -> list[Label]:
     """Invalidating a model's undated name covers its dated ids too."""
     return [] if model is None else [("MODEL", name.encode()) for name in (model, undated(model))]
+
+
+def scoped(text: bytes, scope: bytes) -> Hashable:
+    """A key that is the text itself where there is no scope, which saves an object."""
+    return (scope, text) if scope else text
 
 
 class Entry:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from time import perf_counter_ns
 from typing import Any
 
-from hotkv.cache.entries import Entry, Label, Shelf, model_labels
+from hotkv.cache.entries import Entry, Label, Shelf, model_labels, scoped
 from hotkv.cache.leases import Grant, Leases
 from hotkv.cache.namespace import Answer, Contents, Namespace
 from hotkv.cache.store import EntryStore
@@ -75,8 +75,7 @@ class ExactNamespace(Namespace[Shelf]):
     def restore_entry(self, row_id: int, fields: Fields) -> Entry:
         _, prompt, response, expires_ms, usage, extras = fields
         contents = self._restored_contents(expires_ms, usage, extras)
-        key = (contents.extras.scope, prompt) if contents.extras.scope else prompt
-        entry = self._entry(row_id, key, response, contents)
+        entry = self._entry(row_id, scoped(prompt, contents.extras.scope), response, contents)
         self.store.add(entry)
         return entry
 
@@ -85,9 +84,7 @@ class ExactNamespace(Namespace[Shelf]):
         return Entry(row_id, key, response, self.shelf.account(model, not extras.unpriced), saving, expires_ms, extras)
 
     def _key(self, prompt: bytes, scope: bytes) -> Hashable:
-        if self._normalizes:
-            prompt = normalize(prompt)
-        return (scope, prompt) if scope else prompt
+        return scoped(normalize(prompt) if self._normalizes else prompt, scope)
 
     def _timed_get(self, prompt: bytes, scope: bytes, now: int) -> Entry | None:
         due, self._samples_due = self._samples_due, 0

@@ -20,10 +20,11 @@ from hotkv.cache.semantic_entries import SemanticEntry, SemanticShelf
 from hotkv.cache.store import EntryStore
 from hotkv.errors import HotKVError, quoted
 from hotkv.ledger.history import Source
-from hotkv.rows import SLOT_BITS, Fields, Kind
+from hotkv.rows import SLOT_BITS, SLOT_MASK, Fields, Kind
 
 DEFAULT_THRESHOLD = 0.90
 HIT = "hit"
+_REJECTED = "rejected"
 _SAME_QUESTION_COSINE = 0.99
 _FEW = 8
 _REJECTIONS_PER_ENTRY = 64
@@ -109,10 +110,13 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         self._insert(entry)
         return entry
 
+    def entry(self, entry_id: int) -> SemanticEntry | None:
+        return self.shelf.entries.get(entry_id << SLOT_BITS | self.row_id & SLOT_MASK)
+
     def reject(self, entry_id: int, question: Question, now: int) -> bool:
         """The entry stops answering anything as distant as this question. Rejected for its own question, it goes."""
         probe = self.shelf.index.probe(question.vector)
-        entry: SemanticEntry | None = self.shelf.entries.get(entry_id)
+        entry = self.entry(entry_id)
         if entry is None or entry.expires_ms <= now or entry.extras.scope != question.scope:
             return False
         floor, digests = entry.rejections or (-np.inf, ())
@@ -160,15 +164,17 @@ class SemanticNamespace(Namespace[SemanticShelf]):
                 similarity = 1.0 if question.embedder else index.similarity(entry.slot, probe)
                 if similarity >= threshold and entry.expires_ms > now:
                     return Match(entry, similarity)
-        # Without a text, only a rejection can turn the nearest entry down, so the others are seldom needed.
-        for count in (limits.GUARD_CANDIDATES,) if question.text else (1, limits.GUARD_CANDIDATES):
-            candidates = self._nearest(probe, question.scope, threshold, count, now)
-            for similarity, entry in candidates:
-                if self._verdict(question, entry, similarity) == HIT:
-                    return Match(entry, similarity)
-            if not candidates:
+        # Finding several costs far more than finding the nearest, so the others are sought only if it is refused.
+        verdicts: dict[SemanticEntry, str] = {}
+        for count in 1, limits.GUARD_CANDIDATES:
+            for similarity, entry in self._nearest(probe, question.scope, threshold, count, now):
+                if entry not in verdicts:
+                    verdicts[entry] = self._verdict(question, entry, similarity)
+                    if verdicts[entry] == HIT:
+                        return Match(entry, similarity)
+            if not verdicts:
                 return None
-        if any(self._guards(question, entry) and not entry.rejections for _, entry in candidates):
+        if set(verdicts.values()) != {_REJECTED}:
             self.counts["guard_refusals"] += 1
         return None
 
@@ -188,7 +194,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         if question.text and question.text == entry.query:
             return HIT
         if entry.rejections and similarity <= entry.rejections[0]:
-            return "rejected"
+            return _REJECTED
         if not self._guards(question, entry):
             return HIT
         asked, stored = question.text.decode(errors="backslashreplace"), entry.query.decode(errors="backslashreplace")
@@ -214,7 +220,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
     ) -> SemanticEntry:
         model, saving, expires_ms, extras = contents
         account = self.shelf.account(model, not extras.unpriced)
-        entry = SemanticEntry(row_id, row_id >> SLOT_BITS, response, account, saving, expires_ms, extras)
+        entry = SemanticEntry(row_id, row_id, response, account, saving, expires_ms, extras)
         entry.query, entry.notes, entry.rejections = query, notes, rejections
         return entry
 

@@ -1,8 +1,9 @@
 """Entries of the semantic cache, and the shelf that indexes them."""
 
+from collections.abc import Hashable
 from typing import Any
 
-from hotkv.cache.entries import Entry, Shelf
+from hotkv.cache.entries import Entry, Shelf, scoped
 from hotkv.cache.index import VectorIndex
 from hotkv.cache.namespace import Namespace
 from hotkv.rows import Fields
@@ -11,7 +12,7 @@ _TEXT_INDEX_BYTES = 200
 
 
 class SemanticEntry(Entry):
-    """Its key is its id."""
+    """Its key is its row id."""
 
     __slots__ = ("notes", "query", "rejections", "slot")
     query: bytes
@@ -50,7 +51,7 @@ class SemanticShelf(Shelf):
         self.index = index
         self._restless = restless
         # Nearly every text has one entry, which then needs no set around it.
-        self._by_text: dict[tuple[bytes, bytes], SemanticEntry | set[SemanticEntry]] = {}
+        self._by_text: dict[Hashable, SemanticEntry | set[SemanticEntry]] = {}
 
     def close(self) -> None:
         super().close()
@@ -58,14 +59,14 @@ class SemanticShelf(Shelf):
         del self.index, self._by_text
 
     def with_text(self, query: bytes, scope: bytes) -> set[SemanticEntry]:
-        found = self._by_text.get((scope, query), set())
+        found = self._by_text.get(scoped(query, scope), set())
         return found if isinstance(found, set) else {found}
 
     def link(self, entry: Entry) -> None:
         assert isinstance(entry, SemanticEntry)
         super().link(entry)
         self._restless.add(self)
-        text = entry.extras.scope, entry.query
+        text = scoped(entry.query, entry.extras.scope)
         if self._by_text.setdefault(text, entry) is not entry:
             same = self._by_text[text] = self.with_text(entry.query, entry.extras.scope)
             same.add(entry)
@@ -78,4 +79,4 @@ class SemanticShelf(Shelf):
         same = self.with_text(entry.query, entry.extras.scope)
         same.remove(entry)
         if not same:
-            del self._by_text[entry.extras.scope, entry.query]
+            del self._by_text[scoped(entry.query, entry.extras.scope)]

@@ -183,7 +183,7 @@ def reject(s: Session, ns: Name, id_: Count, vector: Vector, *, text: Query = b"
 def delete(s: Session, ns: Name, id_: Count) -> Reply:
     """Deletes an entry by its id."""
     namespace = s.engine.caches.semantic[ns]
-    return namespace.delete_entry(namespace.shelf.entries.get(id_), s.now)
+    return namespace.delete_entry(namespace.entry(id_), s.now)
 
 
 @command("SCACHE.INVALIDATE", Effect.DURABLE)

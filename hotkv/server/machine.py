@@ -1,6 +1,8 @@
 """What the machine or container allows, and how the server's own process is tuned."""
 
+import ctypes
 import gc
+import platform
 import sys
 import time
 from contextlib import suppress
@@ -12,6 +14,7 @@ from hotkv import limits
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _OTHER_FILES = 64
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SLOW_COLLECTION_SECONDS = 0.002
 
 
@@ -45,6 +48,10 @@ def tune_process() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(limits.CLIENTS + _OTHER_FILES, hard)), hard))
+    if platform.libc_ver()[0] == "glibc":
+        # Left to itself, glibc moves ever larger blocks onto its heap, where growing one means copying it.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 3 * limits.MIB // 2)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 8 * limits.MIB)
     sys.setswitchinterval(0.0005)
     started = 0.0
 
