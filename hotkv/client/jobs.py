@@ -62,13 +62,7 @@ class QuestionJob(Job):
         return Usage(self._model, estimate_tokens(self._question + context), DEFAULT_OUTPUT_TOKENS), None
 
     def invoke(self) -> Any:
-        try:
-            inspect.signature(self._call).bind()
-        except (TypeError, ValueError):
-            arguments = [self._question]
-        else:
-            arguments = []
-        return self._call(*arguments)
+        return self._call(self._question) if _takes_question(self._call) else self._call()
 
     def judge(self, response: Any) -> tuple[Any, Outcome]:
         match response:
@@ -144,3 +138,12 @@ class SdkJob(Job):
         body = self._request.body
         count = body.get("n") or first(object_in(body.get("config")), "candidate_count", "candidateCount")
         return count if type(count) is int and count > 0 else 1
+
+
+def _takes_question(call: Callable[..., Any]) -> bool:
+    """A parameter with a default is not for the question: it is how a lambda binds a variable."""
+    try:
+        parameters = inspect.signature(call).parameters.values()
+    except ValueError:
+        return True
+    return any(each.default is each.empty and each.kind < each.KEYWORD_ONLY for each in parameters)

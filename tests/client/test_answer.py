@@ -42,6 +42,7 @@ def test_the_semantic_layer_is_off_unless_asked_for(kv, client):
 def test_a_call_is_given_the_question_if_it_needs_one(client):
     assert client.answer("a", "hello", lambda question: question.upper()).value == "HELLO"
     assert client.answer("b", "hello", lambda mood="calm": mood).value == "calm"
+    assert client.answer("c", "hello", lambda *arguments: repr(arguments)).value == "('hello',)"
 
 
 async def test_the_async_client_answers_rejects_and_invalidates(async_client):
