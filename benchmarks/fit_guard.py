@@ -31,9 +31,9 @@ Floats = NDArray[np.float64]
 WEIGHTS = Path(__file__).parent.parent / "hotkv/cache/guard/weights.json"
 FITTING_SEEDS = range(200, 216)
 CUT_OFF_SEEDS = range(100, 120)
-CALLS_AVOIDED = 0.707
-# The log-odds that a hit needs. Both were chosen by cross-validation over the domains of the fitting pairs.
-DETAIL_CUT_OFF = 0.75
+CALLS_AVOIDED = 0.705
+# The log-odds that a hit needs. Both were chosen by cross-validation over domains, without the held-out pairs.
+DETAIL_CUT_OFF = 1.0
 WORDS_ALONE_CUT_OFF = 1.0
 # Banking77 has far more pairs than we wrote. This is how many of ours they count as, all together.
 BANKING_WORTH = 400
@@ -59,7 +59,7 @@ class Lab:
         found = []
         for first, second, same in pairs:
             evidence = self.examine(first, second)
-            if isinstance(evidence, Evidence) and not evidence.fills_template:
+            if isinstance(evidence, Evidence):
                 similarity = float(self.vector(first) @ self.vector(second))
                 found.append(Example(inputs_of(evidence, similarity), same, similarity))
         return found
@@ -114,7 +114,7 @@ def topic_cut_off(lab: Lab, questions: dict[str, list[str]], topic: Floats, deta
         if not isinstance(evidence, Evidence):
             return np.inf if evidence is None else -np.inf
         inputs = inputs_of(evidence, similarity)
-        return -np.inf if evidence.fills_template or detail @ inputs < 0 else float(topic @ inputs)
+        return -np.inf if detail @ inputs < 0 else float(topic @ inputs)
 
     runs = []
     for seed in CUT_OFF_SEEDS:

@@ -2,8 +2,8 @@
 
     python -m benchmarks.near_miss [PAIRS.jsonl ...] [--kinds]
 
-Each line of a file has two questions, `a` and `b`, and `same`: whether they share an answer. `a` is stored in a scope of
-its own and `b` is asked. Without arguments it reads the model-labelled files in benchmarks/data.
+Each line of a file has two questions, `a` and `b`, and `same`: whether they share an answer. `a` is stored in a scope
+of its own and `b` is asked. Without arguments it reads the model-labelled files in benchmarks/data.
 """
 
 import argparse

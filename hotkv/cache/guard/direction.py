@@ -1,44 +1,59 @@
 """Finds texts that have the same words and say the reverse, which embedders barely notice."""
 
 from collections.abc import Iterable
+from itertools import pairwise
+
+from rapidfuzz.distance import Postfix, Prefix
 
 from hotkv.cache.guard.language import Kind, Sense
 from hotkv.cache.guard.reading import Reading
 
 # How far from a word its subject and object are looked for.
 REACH = 5
+# From this many words on, a changed word or two does not excuse a new order.
+LONG_OUTLINE = 10
 
 _THINGS = (Kind.CONTENT, Kind.NUMBER, Kind.CODE, Kind.DATE, Kind.UNIT, Kind.PERSON)
 _LINKS = (Kind.PREPOSITION, Kind.ROLE)
 _PIVOTS = (Kind.CONTENT, Kind.LIGHT, Kind.CODE, Kind.NEGATION, *_LINKS)
 _ENDS = (Kind.BREAK, Kind.CONJUNCTION, Kind.CONDITION)
+_FREELY_MOVED = (Kind.FUNCTION, Kind.QUESTION, Kind.PERSON, *_ENDS)
 _BY = Sense(Kind.ROLE, "by")
 
 
 def is_reversed(a: Reading, b: Reading) -> bool:
-    return _roles_reversed(a, b) or _two_things_exchanged(a.senses, b.senses) or _turned_round(a.senses, b.senses)
+    return _roles_reversed(a, b) or _reshuffled(a, b) or _turned_round(a.senses, b.senses)
 
 
 def _roles_reversed(a: Reading, b: Reading) -> bool:
     """Something is the source in one text and the destination in the other, or two things trade prepositions."""
-    only_a, only_b = dict(a.roles - b.roles), dict(b.roles - a.roles)
-    changes = {(role, only_b[key]) for key, role in only_a.items() if key in only_b}
+    only_b = b.roles - a.roles
+    changes = {(old, new) for key, old in a.roles - b.roles for other_key, new in only_b if key == other_key}
     return any({old, new} == {"from", "to"} or (new, old) in changes for old, new in changes)
 
 
-def _two_things_exchanged(a: list[Sense], b: list[Sense]) -> bool:
-    """All stays in place but two things, which are not merely listed: "make a viewer an editor"."""
-    a, b = ([sense for sense in senses if sense.kind is not Kind.BREAK] for senses in (a, b))
-    if len(a) != len(b):
+def _reshuffled(one: Reading, other: Reading) -> bool:
+    """The same words in an order that no single move of a phrase explains: "buy online and return in store"."""
+    a, b = ([sense for sense in text.senses if sense.kind not in _FREELY_MOVED] for text in (one, other))
+    if len(a) >= LONG_OUTLINE and len(odd := set(a) ^ set(b)) <= 2 and _BY not in odd:
+        a, b = ([sense for sense in senses if sense not in odd] for senses in (a, b))
+    if len(a) != len(b) or a == b or sorted(a) != sorted(b):
         return False
-    moved = [place for place, (x, y) in enumerate(zip(a, b, strict=True)) if x != y]
-    if len(moved) != 2:
-        return False
-    first, second = moved
-    if (a[first], a[second]) != (b[second], b[first]) or not (a[first].kind in _THINGS and a[second].kind in _THINGS):
-        return False
-    between = [sense.kind for sense in a[first + 1 : second]]
-    return between != [Kind.CONJUNCTION] if between else a[first].kind is a[second].kind
+    start, end = Prefix.similarity(a, b), len(a) - Postfix.similarity(a, b)
+    a, b = a[start:end], b[start:end]
+    if len(a) == 2:
+        return _neighbours_exchanged(a[0], a[1], one, other)
+    return all(a[cut:] + a[:cut] != b for cut in range(1, len(a)) if a[cut] == b[0])
+
+
+def _neighbours_exchanged(first: Sense, second: Sense, one: Reading, other: Reading) -> bool:
+    """As in "make a viewer an editor" or "chocolate milk", but not in "currency exchange", "exchanging currency"."""
+    return (
+        first.kind is second.kind is Kind.CONTENT
+        and (first, second) in pairwise(one.senses)
+        and (second, first) in pairwise(other.senses)
+        and all(one.terms[key].word == other.terms[key].word for key in (first.key, second.key))
+    )
 
 
 def _turned_round(a: list[Sense], b: list[Sense]) -> bool:
@@ -51,10 +66,10 @@ def _turned_round(a: list[Sense], b: list[Sense]) -> bool:
     if _BY not in a and _BY not in b and _in_same_order(a, b):
         return False
     for place_a, place_b in shared:
-        left_a, right_a = _phrase_beside(reversed(a[:place_a][-REACH:])), _phrase_beside(a[place_a + 1 :][:REACH])
+        left_a, right_a = _either_side(a, place_a)
         if not left_a or not right_a or a.count(a[place_a]) > 1 or b.count(a[place_a]) > 1:
             continue
-        left_b, right_b = _phrase_beside(reversed(b[:place_b][-REACH:])), _phrase_beside(b[place_b + 1 :][:REACH])
+        left_b, right_b = _either_side(b, place_b)
         link_a, link_b = _link_after(a, place_a), _link_after(b, place_b)
         if {link_a, link_b} == {_BY, None}:
             left_b, right_b = right_b, left_b
@@ -76,12 +91,18 @@ def _link_after(senses: list[Sense], place: int) -> Sense | None:
     return next((sense for sense in senses[place + 1 : place + 2] if sense.kind in _LINKS), None)
 
 
-def _phrase_beside(senses: Iterable[Sense]) -> set[str]:
+def _either_side(senses: list[Sense], place: int) -> tuple[set[str], set[str]]:
+    """What follows a verb takes in its recipient: "sent money to my landlord"."""
+    before, after = senses[max(place - REACH, 0) : place], senses[place + 1 : place + 1 + REACH]
+    return _phrase_beside(reversed(before), ()), _phrase_beside(after, () if senses[place].kind in _LINKS else ("to",))
+
+
+def _phrase_beside(senses: Iterable[Sense], passing: tuple[str, ...]) -> set[str]:
     """The nearest run of things, within the clause."""
     keys: set[str] = set()
     for kind, key in senses:
         if kind in _THINGS:
             keys.add(key)
-        elif keys or kind in _ENDS:
+        elif kind in _ENDS or (keys and kind is not Kind.FUNCTION and key not in passing):
             break
     return keys

@@ -3,13 +3,10 @@
 from math import log, log1p
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Postfix, Prefix
+from rapidfuzz.distance import Indel
 
 from hotkv.cache.guard.comparison import Side
 from hotkv.cache.guard.language import Kind, Language
-
-# Texts that open and close with this many identical terms are a template, filled in twice.
-TEMPLATE_TERMS = 5
 
 
 class Measures(NamedTuple):
@@ -38,8 +35,6 @@ class Measures(NamedTuple):
 class Evidence(NamedTuple):
     measures: Measures
     is_english: bool
-    fills_template: bool
-    """The fixed part makes the vectors close, and the part that was filled in is all that matters."""
 
 
 def gather(a: Side, b: Side, language: Language) -> Evidence:
@@ -57,7 +52,7 @@ def gather(a: Side, b: Side, language: Language) -> Evidence:
     rest = [[word for word in side.text.words if word not in left_words] for side in (a, b)]
     likeness = Indel.normalized_similarity(a.text.words, b.text.words)
     likeness_of_rest = Indel.normalized_similarity(*rest)
-    complaints = sum(bool(side.text.negations) or not language.failures.isdisjoint(side.text.terms) for side in (a, b))
+    complaints = a.text.complains + b.text.complains
     measures = Measures(
         shared_weight=log1p(shared),
         shorter_length=log1p(shorter),
@@ -77,18 +72,9 @@ def gather(a: Side, b: Side, language: Language) -> Evidence:
         one_complains=complaints == 1,
         both_complain=complaints == 2,
     )
-    return Evidence(measures, language.code == "en", bool(heavy) and _is_template(a, b))
+    return Evidence(measures, language.code == "en")
 
 
 def closeness(similarity: float) -> float:
     """Stretches the top of the scale, where a hundredth matters most."""
     return -log(1.02 - min(similarity, 1.0))
-
-
-def _is_template(a: Side, b: Side) -> bool:
-    words = a.text.words
-    opening, closing = Prefix.similarity(words, b.text.words), Postfix.similarity(words, b.text.words)
-    if opening + closing < TEMPLATE_TERMS:
-        return False
-    fixed = {*words[:opening], *words[len(words) - closing :]}
-    return sum(term.word in fixed for term in a.text.terms.values()) >= TEMPLATE_TERMS

@@ -3,6 +3,8 @@
 import re
 from functools import cached_property, lru_cache
 
+from rapidfuzz.distance import Postfix, Prefix
+
 from hotkv.cache.guard.comparison import compare
 from hotkv.cache.guard.evidence import Evidence, gather
 from hotkv.cache.guard.language import Language
@@ -13,8 +15,11 @@ from hotkv.cache.guard.tokens import Tokenizer
 from hotkv.cache.guard.vocabulary import Detector, winner
 
 REMEMBERED_TEXTS = 1_024
+# Texts that open and close with this many identical terms are a template, filled in twice.
+TEMPLATE_TERMS = 5
 
 _QUOTATION = re.compile(r"""["“„«`]([^"“”„«»`]+)["”“»`]|(?<!\w)['‘]([^'‘’]+)['’](?!\w)""")
+_PART_END = re.compile(r"[:.?!]\s|\n")
 _MARKS = re.compile(r"[\s.,;:!?¿¡]+")
 
 
@@ -42,7 +47,20 @@ class Examiner:
             return reason
         if (quoted := _quotations(first)) and (also_quoted := _quotations(second)) and quoted != also_quoted:
             return "wording"
-        return gather(*sides, tokenizer.language) if sides[0].unmatched or sides[1].unmatched else None
+        if not sides[0].unmatched and not sides[1].unmatched:
+            return None
+        return "template" if self._is_template(first, second, a, b, code) else gather(*sides, tokenizer.language)
+
+    def _is_template(self, first: str, second: str, a: Reading, b: Reading, code: str) -> bool:
+        """A shared label, sentence or long run of words draws two vectors together, whatever was filled in."""
+        opening = first[: Prefix.similarity(first, second)]
+        closing = first[len(first) - Postfix.similarity(first, second) :]
+        frame = " ".join(_PART_END.split(opening)[:-1] + _PART_END.split(closing)[1:])
+        if frame and self._reading(frame, code).terms:
+            return True
+        start, end = Prefix.similarity(a.words, b.words), len(a.words) - Postfix.similarity(a.words, b.words)
+        fixed = {*a.words[:start], *a.words[end:]}
+        return sum(term.word in fixed for term in a.terms.values()) >= TEMPLATE_TERMS
 
     def _read(self, text: str, code: str) -> Reading:
         if code not in self._tokenizers:

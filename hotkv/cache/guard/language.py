@@ -2,11 +2,11 @@
 
 import tomllib
 from collections.abc import Iterator
-from enum import Enum, auto
+from enum import IntEnum, auto
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from Stemmer import Stemmer
+from Stemmer import Stemmer  # type: ignore[import-not-found]
 
 from hotkv.cache.guard.vocabulary import fold, words_by_frequency
 
@@ -14,7 +14,7 @@ UNKNOWN_ZIPF = 2.5
 LONGEST_PHRASE = 6
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     CONTENT = auto()
     LIGHT = auto()
     DATE = auto()
@@ -73,10 +73,12 @@ class Language:
         self._respellings: dict[str, str] = data.get("respellings", {})
         self.rewrites = {self.spell(word): self._phrase(meant) for word, meant in data["rewrites"].items()}
         self.endings: dict[str, str] = data.get("endings", {})
-        self.ordinal_endings, self.ones, self.particles, self.prefixes, self.subjects = (
-            frozenset(word for (word,) in self._phrases(data.get(name, "")))
-            for name in ("ordinal_endings", "ones", "particles", "prefixes", "subjects")
-        )
+        self.ordinal_endings = self._word_set(data.get("ordinal_endings", ""))
+        self.gendered_endings = self._word_set(data.get("gendered_endings", ""))
+        self.ones = self._word_set(data.get("ones", ""))
+        self.particles = self._word_set(data.get("particles", ""))
+        self.prefixes = self._word_set(data.get("prefixes", ""))
+        self.subjects = self._word_set(data.get("subjects", ""))
         self.zipf: dict[str, float] = {}
         for zipf, lines in reversed(list(words_by_frequency(code))):
             self.zipf.update(dict.fromkeys(self._respell(lines).split(), zipf))
@@ -88,6 +90,7 @@ class Language:
         self._learn_grammar(data)
         self._learn_meanings(data)
         self.failures = self._keys(data["failures"])
+        self.limiters = self._keys(data["limiters"]) | (self.sides.keys() - self._keys(data["light_words"]))
         self.verbatim = self._keys(data["verbatim"])
         self.implied = {question: self._keys(listed) for question, listed in data["implied"].items()}
         self.openings = frozenset(phrase[:2] for phrase in (*self.by_words, *self.by_stems) if len(phrase) > 1)
@@ -126,6 +129,8 @@ class Language:
                     self._equate(listed, kind)
         rivals = [*data["opposites"], *data["dates"], *data["units"]]
         rivals += [line.replace(",", "|") for line in data["alternatives"]]
+        for phrase in self._phrases(data["limiters"]):
+            self.by_stems.setdefault(self._stems(phrase), Sense(Kind.CONTENT, self._key(phrase)))
         for group, line in enumerate(rivals):
             for side, listed in enumerate(line.split("|")):
                 for phrase in self._phrases(listed):
@@ -135,6 +140,9 @@ class Language:
     def _equate(self, listed: str, kind: Kind) -> None:
         phrases = list(self._phrases(listed))
         self.by_stems.update(dict.fromkeys(map(self._stems, phrases), Sense(kind, self._key(phrases[0]))))
+
+    def _word_set(self, listed: str) -> frozenset[str]:
+        return frozenset(word for (word,) in self._phrases(listed))
 
     def _keys(self, listed: str) -> frozenset[str]:
         return frozenset(map(self._key, self._phrases(listed)))

@@ -35,7 +35,7 @@ class Reading:
         self.tokens = tokens
         self.words = [token.word for token in tokens if token.sense.kind is not Kind.BREAK or token.word.isalpha()]
         phrases = list(_phrases(_with_particles_joined(tokens, tokenizer), tokenizer.language))
-        self.phrases = _with_clauses_marked(phrases, tokenizer.language)
+        self.phrases = _in_context(phrases, tokenizer.language)
         self.terms: dict[str, Term] = {}
         self.senses: list[Sense] = []
         """In order, less articles and courtesies."""
@@ -46,11 +46,12 @@ class Reading:
         self.affirmed: set[str] = set()
         self.slight: list[str] = []
         self._read(self.phrases, tokenizer.language)
+        self.complains = self.negations > 0 or not tokenizer.language.failures.isdisjoint(self.terms)
 
     def _read(self, phrases: list[Token], language: Language) -> None:
         shows_names = language.capitals_mark_names and sum(token.capital for token in phrases) <= 0.7 * len(phrases)
         role, role_reach, negation_reach, in_condition, opens_clause = "", 0, 0, False, True
-        for word, _, sense, zipf, capital in phrases:
+        for word, _, sense, zipf, capital, _ in phrases:
             kind, key = sense
             is_name = capital and shows_names and not opens_clause
             if is_name and word == "a":
@@ -84,13 +85,21 @@ class Reading:
             opens_clause = kind is Kind.BREAK or (opens_clause and kind is Kind.GREETING)
 
 
-def _with_clauses_marked(phrases: list[Token], language: Language) -> list[Token]:
-    """In "it froze when I paid" and "a cafe where we can work", the question word asks nothing."""
-    for place, phrase in enumerate(phrases[:-1]):
-        if phrase.sense not in _WHEN_AND_WHERE or phrases[place + 1].word not in language.subjects:
-            continue
-        if place == 0 or phrases[place - 1].sense.kind is not Kind.COURTESY:
-            phrases[place] = phrase._replace(sense=Sense(Kind.CONDITION, phrase.word))
+def _in_context(phrases: list[Token], language: Language) -> list[Token]:
+    """Settles the words that have two uses. "May" beside a number is a month, and "US" a country. In "it froze when I
+    paid" and "a cafe where we can work", the question word asks nothing."""
+    for place, phrase in enumerate(phrases):
+        if phrase.sense in _WHEN_AND_WHERE:
+            has_subject = any(after.word in language.subjects for after in phrases[place + 1 : place + 2])
+            if has_subject and (place == 0 or phrases[place - 1].sense.kind is not Kind.COURTESY):
+                phrases[place] = phrase._replace(sense=Sense(Kind.CONDITION, phrase.word))
+        elif phrase.sense.kind is Kind.PERSON and phrase.all_capitals and not phrases[place - 1].all_capitals:
+            phrases[place] = phrase._replace(sense=language.by_stems.get((phrase.word,), phrase.sense))
+        elif phrase.sense.kind is Kind.NUMBER:
+            for beside in range(max(place - 1, 0), min(place + 2, len(phrases))):
+                meaning = language.by_stems.get((phrases[beside].word,))
+                if meaning and meaning.kind is Kind.DATE:
+                    phrases[beside] = phrases[beside]._replace(sense=meaning)
     return phrases
 
 

@@ -2,17 +2,23 @@
 
 from collections import Counter
 from itertools import pairwise
-from os.path import commonprefix
+
+from rapidfuzz.distance import LCSseq, Postfix
 
 from hotkv.cache.guard.comparison import Side
 from hotkv.cache.guard.direction import is_reversed
 from hotkv.cache.guard.language import UNKNOWN_ZIPF, Kind, Language, opposed
 from hotkv.cache.guard.reading import Reading, Term
 
+_DATE_AND_SPAN = ((Kind.DATE, Kind.UNIT), (Kind.UNIT, Kind.DATE))
+
 
 def conflict(a: Side, b: Side, language: Language) -> str | None:
-    if reason := _unmatched_detail(a, b):
-        return reason
+    unmatched = a.unmatched + b.unmatched
+    if any(term.kind is Kind.NUMBER for term in unmatched) or _numbers_rearranged(a.text, b.text):
+        return "number"
+    if any(map(_is_name, a.unmatched)) and any(map(_is_name, b.unmatched)):
+        return "name"
     if _codes(a.text) != _codes(b.text):
         return "identifier"
     if not language.verbatim.isdisjoint(a.text.terms | b.text.terms) and _spoken(a.text) != _spoken(b.text):
@@ -21,39 +27,63 @@ def conflict(a: Side, b: Side, language: Language) -> str | None:
         return "negation"
     if reason := _rival_words(a, b, language):
         return reason
+    if any(term.zipf == UNKNOWN_ZIPF and term.kind is Kind.CONTENT for term in unmatched):
+        return "rare_word"
     if _questions_differ(a, b):
         return "question"
-    if _numbers_rearranged(a.text, b.text):
-        return "number"
     if is_reversed(a.text, b.text):
         return "direction"
-    if all(term.kind is Kind.LIGHT for term in a.unmatched + b.unmatched):
+    if all(term.kind is Kind.LIGHT for term in unmatched):
         return _slight_conflict(a, b, language)
-    return None
+    return "detail" if _narrowed(a, b, language) else None
 
 
 def _slight_conflict(a: Side, b: Side, language: Language) -> str | None:
     """When two texts have all the same terms, the small words are all that the writer changed."""
-    if (a.unmatched_questions | b.unmatched_questions) - {"how"}:
+    if _asks_more(a, b, language) or _asks_more(b, a, language):
         return "question"
-    if (not a.text.terms and _spoken(a.text) != _spoken(b.text)) or (not a.text.senses and a.text.words != b.text.words):
+    if not a.text.terms and (_spoken(a.text) or a.text.words) != (_spoken(b.text) or b.text.words):
         return "wording"
     only_a, only_b = set(a.text.slight) - set(b.text.slight), set(b.text.slight) - set(a.text.slight)
     if any(opposed(language.slight_sides[x], language.slight_sides[y]) for x in only_a for y in only_b):
         return "wording"
-    return None
+    return "wording" if language.gendered_endings and _gender_differs(a.text, b.text, language) else None
 
 
-def _unmatched_detail(a: Side, b: Side) -> str | None:
-    unmatched = a.unmatched + b.unmatched
-    kinds = [term.kind for term in unmatched]
-    if Kind.NUMBER in kinds:
-        return "number"
-    if any(_is_name(term) for term in a.unmatched) and any(_is_name(term) for term in b.unmatched):
-        return "name"
-    if any(term.zipf == UNKNOWN_ZIPF and term.kind is Kind.CONTENT for term in unmatched):
-        return "rare_word"
-    return None
+def _asks_more(side: Side, other: Side, language: Language) -> bool:
+    """A wish asks how without saying so, and a complaint asks why."""
+    asked = side.unmatched_questions - {"how"}
+    if asked == {"why"} and other.text.complains and not language.subjects.isdisjoint(_spoken(other.text)[:1]):
+        return False
+    return bool(asked)
+
+
+def _gender_differs(a: Reading, b: Reading, language: Language) -> bool:
+    """The stemmer gives "mi hijo" and "mi hija" one stem, as it does "el puerto" and "la puerta"."""
+    first, second = (
+        {
+            noun.word[:-1]: noun.word[-1]
+            for before, noun in pairwise(text.phrases)
+            if noun.word[-1] in language.gendered_endings
+            and noun.sense.kind is Kind.CONTENT
+            and (before.sense.kind is Kind.ARTICLE or before.word in language.slight_sides)
+        }
+        for text in (a, b)
+    )
+    return any(second.get(root, ending) != ending for root, ending in first.items())
+
+
+def _narrowed(a: Side, b: Side, language: Language) -> bool:
+    """One text is the other with words put in, or with a limiting word for a plain one. That is no rewording."""
+    if a.unmatched and b.unmatched:
+        return False
+    longer, shorter = (a, b) if a.unmatched else (b, a)
+    dropped = len(shorter.text.senses) - LCSseq.similarity(shorter.text.senses, longer.text.senses)
+    if dropped == 0:
+        return True
+    return (
+        dropped == 1 and len(longer.unmatched) <= 2 and any(term.key in language.limiters for term in longer.unmatched)
+    )
 
 
 def _codes(text: Reading) -> list[str]:
@@ -95,16 +125,25 @@ def _rival_words(a: Side, b: Side, language: Language) -> str | None:
         x_sides = language.sides.get(x.key)
         for y in b.unmatched:
             if x_sides and y.key in language.sides and opposed(x_sides, language.sides[y.key]):
+                if _negation_undoes(x, y, a.text, b.text, language) or _negation_undoes(y, x, b.text, a.text, language):
+                    continue
                 return "date" if x.kind is Kind.DATE else "number" if x.kind is Kind.UNIT else "opposite"
-            if x.key[-3:] == y.key[-3:] and _differ_by_prefix(x.key, y.key, language):
+            if _differ_by_prefix(x.key, y.key, language) or _differ_by_prefix(x.word, y.word, language):
                 return "opposite"
+            if (x.kind, y.kind) in _DATE_AND_SPAN:
+                return "date"
     return None
+
+
+def _negation_undoes(term: Term, failure: Term, text: Reading, other: Reading, language: Language) -> bool:
+    """As when "I can't remember" stands for "I forgot"."""
+    return failure.key in language.failures and term.key in text.negated and failure.key not in other.negated
 
 
 def _differ_by_prefix(first: str, second: str, language: Language) -> bool:
     """As "lock" and "unlock" do, or "import" and "export"."""
-    shared = len(commonprefix([first[::-1], second[::-1]]))
-    return any(
+    shared = Postfix.similarity(first, second)
+    return shared >= 3 and any(
         all(word[:-root] in language.prefixes or len(word) == root for word in (first, second))
         for root in range(3, shared + 1)
     )

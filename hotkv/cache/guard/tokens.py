@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from text_to_num import alpha2digit
+from text_to_num import alpha2digit  # type: ignore[import-untyped]
 
 from hotkv.cache.guard.language import UNKNOWN_ZIPF, Kind, Language, Sense
 from hotkv.cache.guard.vocabulary import fold
@@ -23,6 +23,7 @@ _PIECE = re.compile(
 _CLOCK = re.compile(r"\b([0-9]{1,2})(?:[:.]([0-9]{2}))? ?([ap])\.?m\b\.?", re.IGNORECASE)
 _INITIALS = re.compile(r"\b(?:[A-Za-z]\.){2,}")
 _APOSTROPHES = re.compile(r"(?<=\w)[’‘´`](?=\w)")
+_EXPONENT = re.compile("[⁰¹²³⁴-⁹]+")
 _BREAKS = frozenset(".,;:!?¿¡()–—")
 # Unicode files these under punctuation, but they carry meaning.
 _SIGNS = frozenset(("%", "*", "#", "&", "@", "!=", "‰", "§", "[", "]", "{", "}", "\\"))
@@ -34,6 +35,7 @@ class Token(NamedTuple):
     sense: Sense
     zipf: float
     capital: bool = False
+    all_capitals: bool = False
 
 
 class Tokenizer:
@@ -43,7 +45,8 @@ class Tokenizer:
 
     def split(self, text: str) -> list[Token]:
         if not text.isascii() or "`" in text:
-            text = unicodedata.normalize("NFKC", _APOSTROPHES.sub("'", text)).encode(errors="replace").decode()
+            text = _EXPONENT.sub(r"^\g<0>", _APOSTROPHES.sub("'", text))
+            text = unicodedata.normalize("NFKC", text).encode(errors="replace").decode()
         # Numbers under three stay words here, since "one" and "una" are more often not numbers.
         text = alpha2digit(text, self.language.code, 3)
         if self.language.twelve_hour_clock:
@@ -52,18 +55,18 @@ class Tokenizer:
             text = _INITIALS.sub(lambda initials: initials[0].replace(".", ""), text)
         return [token for chunk in text.split() for token in self._chunk(chunk)]
 
-    def token(self, word: str, capital: bool = False) -> Token:
+    def token(self, word: str, capital: bool = False, all_capitals: bool = False) -> Token:
         language = self.language
         stem = language.stem(word)
         sense = language.by_words.get((word,)) or language.by_stems.get((stem,))
         if sense is None:
             kind = Kind.NUMBER if word.isdigit() else Kind.CODE if len(word) == 1 else Kind.CONTENT
             sense = Sense(kind, stem)
-        return Token(word, stem, sense, language.zipf.get(word, UNKNOWN_ZIPF), capital)
+        return Token(word, stem, sense, language.zipf.get(word, UNKNOWN_ZIPF), capital, all_capitals)
 
     def _split_chunk(self, chunk: str) -> tuple[Token, ...]:
         tokens: list[Token] = []
-        capital = any(map(str.isupper, chunk))
+        capital, all_capitals = chunk != chunk.lower(), chunk.isupper()
         chunk = fold(chunk)
         if (ending := self.language.negating_ending) and ending in chunk[1:]:
             chunk = chunk.replace(ending, "")
@@ -71,7 +74,7 @@ class Tokenizer:
         for piece in _PIECE.finditer(chunk):
             if piece["word"]:
                 words = self._words(self.language.spell(piece["word"]))
-                tokens += [self.token(word, capital and word in piece["word"]) for word in words]
+                tokens += [self.token(word, capital and word in piece["word"], all_capitals) for word in words]
             elif piece["number"]:
                 tokens += self._number(piece["number"], piece["ending"] or "")
             elif piece["time"]:
@@ -86,7 +89,7 @@ class Tokenizer:
         if word in self.language.rewrites:
             return self.language.rewrites[word]
         for ending, meant in self.language.endings.items():
-            if word.endswith(ending):
+            if word.endswith(ending) and word != ending:
                 return word.removesuffix(ending), meant
         digits = alpha2digit(word, self.language.code, 3)  # The first pass leaves "ten-year" alone.
         return (digits,) if digits.isdigit() else tuple(word.split("'"))
@@ -107,7 +110,7 @@ class Tokenizer:
     def _other(self, text: str, before: str, after: str) -> Iterator[Token]:
         if text in _BREAKS:
             yield _literal(text, Kind.BREAK)
-        elif text in self.language.rewrites or (text,) in self.language.by_stems:
+        elif text in self.language.rewrites or (text,) in self.language.by_stems or (text,) in self.language.by_words:
             yield from map(self.token, self._words(text))
         elif text in "-/" and ((before.isdigit() and after.isdigit()) or (text == "/" and not before and not after)):
             yield _literal(text, Kind.CODE)

@@ -50,8 +50,6 @@ class Guard:
         return self._weigh(found, similarity, is_fitted=asked_notes == stored_notes == FITTED_MODEL)
 
     def _weigh(self, evidence: Evidence, similarity: float, is_fitted: bool) -> str | None:
-        if evidence.fills_template:
-            return "detail"
         inputs = inputs_of(evidence, similarity)
 
         def fails(model: str) -> bool:

@@ -5,9 +5,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from importlib.metadata import distribution
+from importlib.util import find_spec
+from itertools import takewhile
+from pathlib import Path
 
 import msgpack
+
+from hotkv.errors import HotKVError
 
 COVERED = ("en", "it", "es", "de")
 # Known only so that they are not mistaken for a covered language. Other scripts need no such help.
@@ -31,10 +35,16 @@ def words_by_frequency(code: str) -> Iterator[tuple[float, str]]:
 
     Reads wordfreq's documented file format, because importing the package would hold up the event loop for 200 ms.
     """
-    packed = distribution("wordfreq").locate_file(f"wordfreq/data/small_{code}.msgpack.gz").read_bytes()
-    for centibels, words in enumerate(msgpack.unpackb(gzip.decompress(packed))[1:]):
-        if words:
-            yield 9 - centibels / 100, fold("\n".join(words))
+    package = find_spec("wordfreq")
+    if package is None or package.origin is None:
+        raise HotKVError("the guard needs the package wordfreq: reinstall hotkv")
+    with gzip.open(Path(package.origin).parent / "data" / f"small_{code}.msgpack.gz") as file:
+        bands = msgpack.Unpacker(file, read_size=16_384)
+        bands.read_array_header()
+        bands.skip()
+        for centibels, words in enumerate(bands):
+            if words:
+                yield 9 - centibels / 100, fold("\n".join(words))
 
 
 class Detector:
@@ -60,9 +70,5 @@ def winner(first: Iterable[float], second: Iterable[float]) -> str | None:
 
 
 def _telling_words(code: str) -> dict[str, float]:
-    table: dict[str, float] = {}
-    for zipf, lines in words_by_frequency(code):
-        if zipf <= TELLING_ZIPF:
-            break
-        table = dict.fromkeys(lines.split(), zipf - TELLING_ZIPF) | table
-    return table
+    bands = list(takewhile(lambda band: band[0] > TELLING_ZIPF, words_by_frequency(code)))
+    return {word: zipf - TELLING_ZIPF for zipf, lines in reversed(bands) for word in lines.split() if word[0].isalpha()}
