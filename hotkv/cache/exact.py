@@ -9,6 +9,7 @@ from hotkv.cache.entries import Entry, Label, Shelf, model_labels, scoped
 from hotkv.cache.leases import Grant, Leases
 from hotkv.cache.namespace import Answer, Contents, Namespace
 from hotkv.cache.store import EntryStore
+from hotkv.ledger.catalog import canonical
 from hotkv.ledger.history import Source
 from hotkv.rows import Fields, Kind
 
@@ -17,6 +18,11 @@ def normalize(prompt: bytes) -> bytes:
     """Unicode NFC, case folding and collapsed white space."""
     text = unicodedata.normalize("NFC", prompt.decode(errors="surrogateescape")).casefold()
     return unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="surrogateescape")
+
+
+def _labels(answer: Answer) -> list[Label]:
+    models = model_labels(canonical(answer.usage.model)) if answer.usage else []
+    return [("SCOPE", answer.scope), *(("TAG", tag) for tag in answer.tags), *models]
 
 
 class ExactNamespace(Namespace[Shelf]):
@@ -57,15 +63,19 @@ class ExactNamespace(Namespace[Shelf]):
     def set(self, prompt: bytes, answer: Answer, now: int, holder: int = 0, must_hold: bool = False) -> Entry | None:
         """None if nothing was stored: the answer has expired, or was invalidated while its lease was out."""
         key, contents = self._key(prompt, answer.scope), self._contents(answer, now)
-        if self._leases or must_hold:
-            labels = [("SCOPE", answer.scope), *contents.extras.labels(), *model_labels(contents.model)]
-            if not self._leases.answer((self.name, key), holder, labels, must_hold):
-                return None
+        if (self._leases or must_hold) and not self._leases.answer(
+            (self.name, key), holder, _labels(answer), must_hold
+        ):
+            return None
         if not self._make_way(self.shelf.entries.get(key), contents, now):
             return None
         entry = self._entry(self.store.changes.new_id(self.row_id), key, answer.response, contents)
         self._insert(entry)
         return entry
+
+    def awaits(self, prompt: bytes, answer: Answer) -> bool:
+        """Whether the prompt is leased, and nothing that covers the answer has been invalidated since."""
+        return self._leases.admit((self.name, self._key(prompt, answer.scope)), _labels(answer))
 
     def delete(self, prompt: bytes, scope: bytes, now: int, holder: int = 0) -> bool:
         key = self._key(prompt, scope)

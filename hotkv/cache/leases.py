@@ -29,6 +29,9 @@ class Grant:
     invalidated: set[Label | None] = field(default_factory=set)
     """What was invalidated since the grant. None is everything."""
 
+    def admits(self, labels: list[Label]) -> bool:
+        return self.invalidated.isdisjoint([None, *labels])
+
 
 class Leases:
     """A grant runs until its time is up. It is remembered for longer, so that a late answer is still judged by it.
@@ -75,7 +78,11 @@ class Leases:
             return not must_hold
         _wake(grants[-1])
         self._end(grant, holder)
-        return grant.invalidated.isdisjoint([None, *labels])
+        return grant.admits(labels)
+
+    def admit(self, subject: Subject, labels: list[Label]) -> bool:
+        """Whether the subject is leased, and an answer with these labels would be stored whoever sent it."""
+        return subject in self._grants and all(grant.admits(labels) for grant in self._grants[subject])
 
     def release(self, subject: Subject, holder: int) -> None:
         if (grants := self._grants.get(subject)) and grants[-1] not in self._holder_only:

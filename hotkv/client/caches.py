@@ -91,30 +91,27 @@ class Caches:
         return Hit(match[0], float(match[1]), match[2]) if match else None
 
     async def store(self, place: Place, lease: Line | None, entry: bytes, only_text: bool, usage: Command) -> None:
-        """Only the lease knows of an invalidation since the lookup, so it is asked last, and its refusal undoes the
-        semantic entry. In the other order, an invalidation between the two stores would miss that entry for good.
-        """
-        policy, semantic_id, stored = place.policy, None, False
+        """Only the lease knows of an invalidation since the lookup, so both stores ask it. The exact one ends it."""
+        policy = place.policy
         options: list[Any] = [*usage, *(word for tag in policy.tags for word in ("TAG", tag))]
         options += () if policy.ttl is None else ("TTL", policy.ttl)
         try:
             if only_text and place.question:
                 text, scope = place.question
-                labels = "SCOPE", scope, "TAG", _scope_tag(policy.scope), "WITHID"
-                semantic_id = await self._try_semantic(policy.name, "SCACHE.SET", text, entry, *options, *labels)
+                labels = "SCOPE", scope, "TAG", _scope_tag(policy.scope)
+                leased = ("LEASED", place.key, policy.scope) if lease else ()
+                await self._try_semantic(policy.name, "SCACHE.SET", text, entry, *options, *labels, *leased)
         except BaseException:
             if lease:
                 await self._wire.hang_up(lease)
             raise
         try:
             if lease:
-                stored = await self._wire.finish_on(lease, place.command("SET", entry, *options, "CONFIRM"))
+                await self._wire.finish_on(lease, place.command("SET", entry, *options, "CONFIRM"))
             else:
-                stored = await self._wire.ask(policy.name, place.command("SET", entry, *options))
+                await self._wire.ask(policy.name, place.command("SET", entry, *options))
         except HotKVError as error:
             self._warnings.warn("an answer was not stored", error)
-        if semantic_id is not None and not stored:
-            await self._try(policy.name, ("SCACHE.DEL", policy.name, semantic_id))
 
     async def release(self, place: Place, lease: Line) -> None:
         """An answer that has already expired ends the lease. DEL would too, but waits for the disk."""

@@ -123,12 +123,15 @@ def set_(
     usage: UsageOptions = None,
     scope: Label = b"",
     tag: Tags = (),
+    leased: Annotated[tuple[bytes, bytes], Arg(values=("prompt", "scope"))] | None = None,
     withid: bool = False,
 ) -> Reply:
     """Stores the response to a query."""
     namespace = s.engine.caches.semantic[ns]
     answer = Answer(response, usage, expiry.at_ms(s.now), scope, tag)
-    entry = namespace.set(_question(s, namespace, vector, query, scope), answer, s.now)
+    question, exact = _question(s, namespace, vector, query, scope), s.engine.caches.exact.get(ns)
+    wanted = leased is None or (exact and exact.awaits(leased[0], answer._replace(scope=leased[1])))
+    entry = namespace.set(question, answer, s.now) if wanted else None
     return (entry.id if entry else None) if withid else OK
 
 
