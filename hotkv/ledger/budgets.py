@@ -33,6 +33,9 @@ class Budgets:
     ) -> None:
         """Options that are left out stay as they were, where the new window allows. An empty parent is none."""
         budget = self.by_name.get(name)
+        if budget is None and parent_name is None and (adopter := self._adopter(name)):
+            # Otherwise its parent would depend on whether it happened to be idle.
+            parent_name = adopter.name
         wanted = Limits(token_limit, cost_limit, _window(length, rolling, zone, budget.window if budget else Window(0)))
         parent = self.by_name[parent_name] if parent_name else None
         moves = parent_name is not None and parent is not (budget and budget.parent)
@@ -73,14 +76,12 @@ class Budgets:
 
     def draft_child(self, name: bytes, user: str, now: int, bounded: bool = True) -> Budget:
         """The child that spending from this unknown name would make. It does not exist until it is adopted."""
-        stem = name[: limits.NAME_BYTES]
-        while stem := stem.rpartition(b":")[0]:
-            parent = self.by_name.get(stem)
-            if parent and parent.child_limits:
-                child = Budget(self.by_name.new_id(name, user, bounded), name, user, parent.child_limits, now)
-                child.parent, child.automatic = parent, True
-                return child
-        raise NotFoundError("budget")
+        parent = self._adopter(name)
+        if parent is None or parent.child_limits is None:
+            raise NotFoundError("budget")
+        child = Budget(self.by_name.new_id(name, user, bounded), name, user, parent.child_limits, now)
+        child.parent, child.automatic = parent, True
+        return child
 
     def adopt(self, child: Budget, now: int) -> None:
         if child.name not in self.by_name:
@@ -136,6 +137,15 @@ class Budgets:
         for budget, parent in self._unlinked:
             _link(budget, self.by_name[parent])
         self._unlinked.clear()
+
+    def _adopter(self, name: bytes) -> Budget | None:
+        """The budget with child limits whose name is the longest start of this one, up to a colon."""
+        stem = name[: limits.NAME_BYTES]
+        while stem := stem.rpartition(b":")[0]:
+            parent = self.by_name.get(stem)
+            if parent and parent.child_limits:
+                return parent
+        return None
 
     def _watch(self, child: Budget, now: int, at_ms: int | None = None) -> None:
         self._automatic.cancel(child)
