@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import redis
 
 from tests import families
 from tests.families import USAGE, pick
@@ -73,7 +74,7 @@ def test_dropping_the_namespace_ends_the_wait(server, kv):
     waiter = start_waiting(server)
     kv("PCACHE.DROP ns")
     server.advance(5)
-    with pytest.raises(Exception, match="namespace not found"):
+    with pytest.raises(redis.ResponseError, match="namespace not found"):
         waiter.read_response()
 
 
@@ -101,7 +102,16 @@ def test_an_answer_invalidated_on_its_way_is_not_stored_even_after_the_lease_ran
     server.advance(60)
     assert kv(f"PCACHE.SET ns q a SCOPE s TAG t {USAGE}") == "OK"
     assert kv("PCACHE.STATS ns")["entries"] == stored
-    assert kv(f"PCACHE.SET ns q a SCOPE s TAG t {USAGE} CONFIRM") == 1
+    kv(f"PCACHE.SET ns q a SCOPE s TAG t {USAGE}")
+    assert kv("PCACHE.GET ns q SCOPE s") == "a"
+
+
+def test_confirm_stores_only_under_this_connections_own_lease_and_tells_whether_it_did(server, kv):
+    confirmed = "PCACHE.SET ns q a CONFIRM"
+    assert kv(confirmed) == 0
+    kv(LEASE)
+    assert [caller(server)(confirmed), kv("PCACHE.GET ns q")] == [0, None]
+    assert [kv(confirmed), kv("PCACHE.GET ns q")] == [1, "a"]
 
 
 def test_a_stale_answer_does_not_replace_that_of_a_later_lease(server, kv):
@@ -115,11 +125,33 @@ def test_a_stale_answer_does_not_replace_that_of_a_later_lease(server, kv):
     assert kv("PCACHE.GET ns q") == "fresh"
 
 
-@pytest.mark.parametrize("between", [["SET ns q other", "FLUSH ns"], ["FLUSH ns", "SET ns q other"]])
-def test_another_clients_set_does_not_let_a_stale_answer_in(server, kv, between):
+@pytest.mark.parametrize(
+    "between", [["SET ns q other", "FLUSH ns"], ["FLUSH ns", "SET ns q other"], ["DROP ns", "CREATE ns"]]
+)
+def test_nothing_that_another_client_does_lets_a_stale_answer_in(server, kv, between):
     holder = caller(server)
     holder(LEASE)
     for command in between:
         kv(f"PCACHE.{command}")
     holder("PCACHE.SET ns q stale")
     assert kv("PCACHE.GET ns q") != "stale"
+
+
+@pytest.mark.parametrize(
+    ("between", "stored"),
+    [
+        ("INVALIDATE ns TAG another", True),
+        ("INVALIDATE ns TAG t", False),
+        ("INVALIDATE ns SCOPE s", False),
+        ("FLUSH ns", False),
+        ("SET ns q a SCOPE s", False),
+        ("DROP ns", False),
+    ],
+)
+def test_a_leased_semantic_entry_is_stored_only_while_the_exact_lease_is_fresh(kv, between, stored):
+    kv("SCACHE.CREATE ns 1")
+    kv(f"{LEASE} SCOPE s")
+    assert kv("SCACHE.SET ns question a 1 LEASED q another WITHID") is None
+    kv(f"PCACHE.{between}")
+    assert kv("SCACHE.SET ns question a 1 TAG t LEASED q s") == "OK"
+    assert bool(kv("SCACHE.GET ns 1")) == stored

@@ -205,6 +205,15 @@ def test_an_idle_child_never_escapes_a_pause_or_a_limit_that_does_not_reset(serv
     assert [kv("LLMBUDGET.DROP app"), kv("LLMBUDGET.LIST")] == [1, []]
 
 
+def test_a_child_given_limits_of_its_own_stays_under_its_parent_whether_or_not_it_was_idle(kv):
+    kv("LLMBUDGET.SET app 0 3 0")
+    kv("LLMBUDGET.CHILDREN app 0 1 0")
+    kv("LLMBUDGET.CONSUME app:active 0 1")
+    for child in "active 0 9 0", "idle 0 9 0", "apart 0 9 0 PARENT ''":
+        kv(f"LLMBUDGET.SET app:{child}")
+    assert [kv(f"LLMBUDGET.CONSUME app:{child} 0 2") for child in ("active", "idle", "apart")] == [1, 0, 1]
+
+
 def test_list_finds_budgets_over_a_fraction_of_either_limit(kv):
     budgets = {"at": ("0 1", "0 0.8"), "cost": ("100 1", "1 0.81"), "free": ("0 0", "9 9"), "tokens": ("10 1", "9 0")}
     for name, (limits, charge) in budgets.items():

@@ -84,7 +84,6 @@ def test_an_entrys_own_expiry_overrides_the_namespaces(server, kv):
 def test_a_past_pxat_is_accepted_and_never_served(kv, pxat):
     kv("PCACHE.SET ns q earlier")
     assert kv("PCACHE.SET ns q a PXAT", pxat) == "OK"
-    assert kv("PCACHE.SET ns q a CONFIRM PXAT", pxat) == 0
     assert kv("PCACHE.GET ns q") is None
 
 

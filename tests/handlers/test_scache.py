@@ -166,6 +166,23 @@ def test_rejecting_an_entry_for_its_own_question_deletes_it_and_no_saving_goes_b
     assert pick(kv("SCACHE.STATS ns"), "entries usage_saved_cost_usd") == (0, "0.000000")
 
 
+def test_under_ip_rejecting_a_longer_vector_leaves_the_entrys_own_a_hit(kv):
+    kv("SCACHE.CREATE dots 2 METRIC ip")
+    entry = kv("SCACHE.SET dots q a 1 0 WITHID")
+    kv(f"SCACHE.REJECT dots {entry} 2 1")
+    assert [kv("SCACHE.GET dots 2 1"), kv("SCACHE.GET dots 1 0")] == [None, ["a", "1.000000"]]
+
+
+def test_rejections_take_back_no_more_than_was_saved_when_the_price_came_late(kv):
+    entry = kv("SCACHE.SET ns q a 1 0 WITHID MODEL local INPUT 1000000")
+    kv(f"SCACHE.GET ns {at_cosine(0.95)}")
+    kv("LLMSTATS.PRICE SET local INPUT 1 OUTPUT 1")
+    kv(f"SCACHE.GET ns {at_cosine(0.96)}")
+    for cosine in 0.95, 0.96:
+        kv(f"SCACHE.REJECT ns {entry} {at_cosine(cosine)}")
+    assert pick(kv("SCACHE.STATS ns"), "usage_saved_cost_usd usage_unpriced_requests") == ("0.000000", 0)
+
+
 def test_invalidate_counts_and_flush_only_tells_that_the_namespace_exists(kv):
     for options in "a x 1 0 TAG t", "b x 0 1 TAG t", "c x 1 1 SCOPE s", "d x 1 2 MODEL m", "e x 2 1", "f x 3 1":
         kv(f"SCACHE.SET ns {options}")
