@@ -36,7 +36,10 @@ def at_cosine(cosine):
 
 
 def embed_words(text):
-    """An embedder that needs no model: texts are as near as the words of four letters or more that they share."""
+    """An embedder that needs no model: texts are as near as the words of four letters or more that they share.
+
+    tests/storage/format_1.sql holds its vectors, so it may not change.
+    """
     vector = [0.01] * 64
     for word in "".join(letter if letter.isalnum() else " " for letter in text.lower()).split():
         if len(word) > 3 and word != "please":
