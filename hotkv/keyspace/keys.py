@@ -37,6 +37,7 @@ class Keyspace:
         self.expired = self.evicted = 0
         self._clearing: deque[Iterator[None]] = deque()
         self._restored_hashes: dict[int, Key] = {}
+        self._restored_flushes: list[Flush] = []
         self._start_empty()
 
     def _start_empty(self) -> None:
@@ -178,7 +179,7 @@ class Keyspace:
                 self.watches.touch(name)
         self._memory.kept -= self._kept_bytes
         self._memory.evictable += self._kept_bytes
-        flush = Flush(self._changes.new_id(self._first_slot), self._first_slot, self._last_slot)
+        flush = Flush(-self._changes.new_id(self._first_slot), self._first_slot, self._last_slot)
         self._changes.save(flush)
         self._clear_later(self._clear_table(self.table, self._schedule, flush))
         self._start_empty()
@@ -209,10 +210,9 @@ class Keyspace:
     def restore(self, kind: Kind, row_id: int, fields: Fields) -> None:
         if kind is Kind.HASH_FIELD:
             self._restore_field(Field(row_id, *fields))
-        elif fields[0] is None:
-            for key in [key for key in self.by_name.values() if fields[1] <= key.row_id & SLOT_MASK <= fields[2]]:
-                self.remove(key)
-                self._restored_hashes.pop(key.row_id, None)
+        elif row_id < 0:
+            self._restored_flushes.append(Flush(row_id, *fields))
+        elif self._restored_flushes and any(flush.covers(row_id) for flush in self._restored_flushes):
             self._changes.rows[row_id] = None
         else:
             name, value, expires_ms = fields

@@ -1,10 +1,11 @@
 """Keys and hash fields. Each is a row of its own, so a change to one field never rewrites its hash."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 from hotkv.expiry import NEVER
 from hotkv.keyspace.table import Table
-from hotkv.rows import Fields, Kind
+from hotkv.rows import SLOT_MASK, Fields, Kind
 
 # What CPython spends beside the bytes of a name and its value, with tables as sparse as constant turnover leaves them.
 KEY_OVERHEAD_BYTES = 400
@@ -65,15 +66,21 @@ class Key:
         return self.name, value, None if self.expires_ms == NEVER else self.expires_ms
 
 
+@dataclass(slots=True)
 class Flush:
-    """Stands for the deletion of every older key in these slots, until their own rows have all been deleted."""
+    """Stands for the deletion of every older key in these slots, until their own rows have all been deleted.
 
-    __slots__ = ("row_id", "slots")
+    Its id is negative, so whichever shard has those slots after a restart reads it first. One that a restart finds
+    stays for good, since no shard can tell that the others have finished with it.
+    """
+
     kind: ClassVar[Kind] = Kind.KEY
+    row_id: int
+    first_slot: int
+    last_slot: int
 
-    def __init__(self, row_id: int, first_slot: int, last_slot: int) -> None:
-        self.row_id = row_id
-        self.slots = first_slot, last_slot
+    def covers(self, key_id: int) -> bool:
+        return key_id < -self.row_id and self.first_slot <= key_id & SLOT_MASK <= self.last_slot
 
     def fields(self) -> Fields:
-        return None, *self.slots
+        return self.first_slot, self.last_slot

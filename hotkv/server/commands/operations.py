@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from hotkv import limits
-from hotkv.errors import HotKVError
+from hotkv.errors import HotKVError, InvalidArgumentError
 from hotkv.handlers.arguments import Arg
 from hotkv.handlers.command import Role, command
 from hotkv.handlers.plain import Integer, Keywords
@@ -13,7 +13,6 @@ from hotkv.server.client import Client
 from hotkv.server.gate import SlowCommand
 
 _SHUTDOWN_OPTIONS = Keywords("NOSAVE", "SAVE", "NOW", "FORCE")
-_MOST_PATTERNS = 32
 
 
 @command("TIME")
@@ -25,8 +24,8 @@ def time(c: Client) -> Reply:
 @command("CONFIG GET")
 def config_get(c: Client, parameter: bytes, *more: Annotated[bytes, Arg(values=("parameter",))]) -> Reply:
     """Returns the settings that match, under Redis's names."""
-    if len(more) >= _MOST_PATTERNS:
-        raise HotKVError(f"CONFIG GET takes at most {_MOST_PATTERNS} patterns")
+    if sum(len(pattern) + 1 for pattern in (parameter, *more)) > limits.PATTERN_BYTES:
+        raise InvalidArgumentError(f"the patterns have at most {limits.PATTERN_BYTES} bytes in all")
     settings, patterns = c.server.settings, [glob(pattern.lower()) for pattern in (parameter, *more)]
     values = {
         "appendfsync": "always" if settings.durability == "always" else "everysec",

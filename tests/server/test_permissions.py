@@ -1,0 +1,165 @@
+"""Walks the command table, so a new command is held to the same rules without anyone remembering to add it."""
+
+import pytest
+
+from hotkv.handlers.command import Role
+from hotkv.server.commands import TABLE
+from hotkv.testing import EmbeddedServer
+from tests.server.examples import PASSWORD, USERS, example, fill
+from tests.server.wire import Error, Wire
+
+COMMANDS = list(TABLE.commands.values())
+BEFORE_AUTH = {"AUTH", "HELLO", "QUIT", "RESET"}
+FOR_ADMINISTRATORS = {
+    *(f"LLMBUDGET.{word}" for word in ("SET", "CHILDREN", "RESET", "RESUME", "DROP")),
+    *(f"LLMSTATS.{word}" for word in ("RESET", "DROP", "PRICE SET", "PRICE DEL")),
+    "SHUTDOWN",
+}
+RIVAL_STATE = [
+    ("GET", "rival:x"),
+    ("TTL", "rival:x"),
+    ("HGETALL", "rival:h"),
+    ("PCACHE.CONFIG", "rival:x", "GET"),
+    ("PCACHE.STATS", "rival:x"),
+    ("SCACHE.CONFIG", "rival:x", "GET"),
+    ("SCACHE.STATS", "rival:x"),
+    ("LLMBUDGET.STATUS", "rival:x"),
+    ("LLMSTATS.GET", "rival:x"),
+    ("LLMSTATS.REPORT",),
+    ("LLMSTATS.PRICE", "GET", "m"),
+]
+
+
+@pytest.fixture
+def server():
+    """Every command is slow enough for its slow log."""
+    with EmbeddedServer(password=PASSWORD, users=USERS, slowlog_us=0) as server:
+        with Wire(server.port, PASSWORD) as root:
+            fill(root, "acme")
+            fill(root, "rival")
+        yield server
+
+
+def log_in(server, user):
+    return Wire(server.port, user, USERS[user]["password"])
+
+
+def alone(server, user, request):
+    with log_in(server, user) as wire:
+        return wire(*request)
+
+
+def code(reply):
+    return reply.split()[0] if isinstance(reply, Error) else None
+
+
+def test_every_command_but_four_needs_auth(server):
+    assert {each.name for each in COMMANDS if each.role is Role.ANYONE} == BEFORE_AUTH
+    with Wire(server.port) as stranger:
+        for command in COMMANDS:
+            if command.name not in BEFORE_AUTH:
+                request = example(command, "acme:x")
+                for spelling in (request[0], request[0].lower(), request[0].title()):
+                    assert stranger(spelling, *request[1:]) == "NOAUTH Authentication required.", command.name
+        assert [code(stranger(name)) for name in ("HELLO", "BOGUS", "RESET", "PING")] == [
+            "NOAUTH",
+            "NOAUTH",
+            None,
+            "NOAUTH",
+        ]
+
+
+@pytest.mark.parametrize("user", ["acme", "acme-admin"])
+def test_every_name_of_every_command_must_be_the_users_own(server, user):
+    with log_in(server, user) as wire:
+        for command in COMMANDS:
+            request = example(command, "acme:x")
+            for place in [place for place, word in enumerate(request) if word == b"acme:x"]:
+                foreign = [*request[:place], "rival:x", *request[place + 1 :]]
+                assert code(wire(*foreign)) == "NOPERM", foreign
+                if command.queued:
+                    replies = wire.pipeline([["MULTI"], foreign, ["EXEC"]])
+                    assert list(map(code, replies)) == [None, "NOPERM", "EXECABORT"], foreign
+
+
+def test_an_application_may_run_all_but_the_administrators_commands(server):
+    refused = {each.name for each in COMMANDS if code(alone(server, "acme", example(each, "acme:x"))) == "NOPERM"}
+    assert refused == FOR_ADMINISTRATORS
+
+
+def test_a_tenants_administrator_cannot_change_prices_or_stop_the_server(server):
+    refused = {each.name for each in COMMANDS if code(alone(server, "acme-admin", example(each, "acme:x"))) == "NOPERM"}
+    assert refused == {"LLMSTATS.PRICE SET", "LLMSTATS.PRICE DEL", "SHUTDOWN"}
+
+
+@pytest.mark.parametrize("user", ["acme", "acme-admin"])
+def test_no_command_shows_or_changes_what_is_another_tenants(server, user):
+    """Its name is also tried in every place, in case a handler uses as a name what it has not declared as one."""
+    with log_in(server, "rival") as rival:
+        rival("CLIENT", "SETNAME", "rival-connection")
+        before = rival.pipeline(RIVAL_STATE)
+        for command in COMMANDS:
+            own = example(command, "acme:x")
+            places = range(len(command.name.split()), len(own) + 1)
+            for request in [
+                own,
+                *([*own[:at], name, *own[at + 1 :]] for at in places for name in ("rival:x", "rival:h")),
+            ]:
+                reply = alone(server, user, request)
+                assert "rival-" not in repr(reply), request
+                if request is own and not command.name_span:
+                    assert "rival" not in repr(reply), request
+                    assert command.about_server or code(reply) in (None, "NOPERM"), f"{request} is no example: {reply}"
+        assert rival.pipeline(RIVAL_STATE) == before
+
+
+def test_listings_hold_the_tenants_own(server):
+    with log_in(server, "acme") as acme, log_in(server, "rival"):
+        for family in ("PCACHE", "SCACHE", "LLMSTATS", "LLMBUDGET"):
+            assert acme(f"{family}.LIST") == [b"acme:x"]
+        assert sorted(acme("KEYS", "*")) == sorted(acme("SCAN", 0)[1]) == [b"acme:h", b"acme:x"]
+        assert acme("DBSIZE") == 2
+        assert b"db0:keys=2,expires=0" in acme("INFO", "keyspace")
+        assert b"connected_clients:1\r" in acme("INFO")
+        assert b"used_memory" not in acme("INFO", "all")
+        assert acme("CLIENT", "LIST").count(b"\n") == 1
+        assert [b"PCACHE.LIST"] in [entry[3] for entry in acme("SLOWLOG", "GET", -1)]
+
+
+@pytest.mark.parametrize("flush", ["FLUSHDB", "FLUSHALL"])
+def test_a_tenant_flushes_its_own_keys_alone(server, flush):
+    with log_in(server, "acme") as acme, Wire(server.port, PASSWORD) as root:
+        assert acme(flush) == "OK"
+        assert sorted(root("KEYS", "*")) == [b"rival:h", b"rival:x"]
+        replies = acme.pipeline([["MULTI"], ["SET", "shared", 1], ["DBSIZE"], [flush], ["DBSIZE"], ["EXEC"]])
+        assert replies[-1] == ["OK", 1, "OK", 0]
+        assert root("DBSIZE") == 2
+
+
+def test_a_tenant_cannot_close_or_unlog_another(server):
+    with log_in(server, "acme") as acme, log_in(server, "rival") as rival:
+        address = rival("CLIENT", "INFO").split()[1].removeprefix(b"addr=")
+        assert acme("CLIENT", "KILL", "ID", rival("CLIENT", "ID")) == acme("CLIENT", "KILL", "TYPE", "normal") == 0
+        assert acme("CLIENT", "KILL", address) == "ERR No such client"
+        assert acme("SLOWLOG", "RESET") == "OK"
+        assert acme("SLOWLOG", "LEN") == 1
+        assert rival("SLOWLOG", "LEN") == 3
+
+
+def test_a_budget_cannot_be_hung_under_another_tenants(server):
+    request = ["LLMBUDGET.SET", "acme:team", 0, 1, 0, "parent"]
+    assert code(alone(server, "acme-admin", [*request, "rival:x"])) == "NOPERM"
+    assert alone(server, "acme-admin", [*request, "acme:x"]) == "OK"
+
+
+def test_a_name_that_one_user_has_read_is_checked_again_for_the_next():
+    with EmbeddedServer(users=USERS) as server, log_in(server, "rival") as wire:
+        assert wire.pipeline([["SET", "rival:x", 1], ["GET", "rival:x"], ["GET", "rival:x"]]) == ["OK", b"1", b"1"]
+        replies = wire.pipeline([["AUTH", "acme", "acme-password"], ["GET", "rival:x"], ["RESET"], ["GET", "acme:x"]])
+        assert list(map(code, replies)) == [None, "NOPERM", None, "NOAUTH"]
+
+
+def test_a_change_of_user_inside_a_transaction_holds_for_the_rest_of_it(server):
+    with log_in(server, "rival") as wire:
+        replies = wire.pipeline([["MULTI"], ["AUTH", "acme", "acme-password"], ["GET", "rival:x"], ["EXEC"]])
+        assert list(map(code, replies[-1])) == [None, "NOPERM"]
