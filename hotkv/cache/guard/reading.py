@@ -13,6 +13,9 @@ _TERMS = (Kind.CONTENT, Kind.LIGHT, Kind.DATE, Kind.UNIT, Kind.NUMBER, Kind.CODE
 _UNSPOKEN = (Kind.COURTESY, Kind.GREETING, Kind.ARTICLE)
 _WHEN_AND_WHERE = (Sense(Kind.QUESTION, "when"), Sense(Kind.QUESTION, "where"))
 _LINKS = (Kind.PREPOSITION, Kind.ROLE)
+_CLAUSE_ENDS = (Kind.BREAK, Kind.CONDITION, Kind.CONJUNCTION)
+# Looking a member up on its enum takes 80 ns, which is too slow to do several times for each word.
+_BREAK, _GREETING, _LIGHT, _NUMBER, _PERSON = Kind.BREAK, Kind.GREETING, Kind.LIGHT, Kind.NUMBER, Kind.PERSON
 
 
 @dataclass(slots=True)
@@ -33,7 +36,7 @@ class Reading:
 
     def __init__(self, tokens: list[Token], tokenizer: Tokenizer) -> None:
         self.tokens = tokens
-        self.words = [token.word for token in tokens if token.sense.kind is not Kind.BREAK or token.word.isalpha()]
+        self.words = [token.word for token in tokens if token.sense.kind is not _BREAK or token.word.isalpha()]
         phrases = list(_phrases(_with_particles_joined(tokens, tokenizer), tokenizer.language))
         self.phrases = _in_context(phrases, tokenizer.language)
         self.terms: dict[str, Term] = {}
@@ -58,7 +61,7 @@ class Reading:
                 kind, key = sense = Sense(Kind.CODE, word)
             if kind in _TERMS:
                 if key not in self.terms:
-                    weight = min(max((6.5 - zipf) / 3, 0.1), 1.0) * (0.3 if kind is Kind.LIGHT else 1.0)
+                    weight = min(max((6.5 - zipf) / 3, 0.1), 1.0) * (0.3 if kind is _LIGHT else 1.0)
                     self.terms[key] = Term(key, kind, word, zipf, weight, is_name, in_condition, role_reach > 0)
                 (self.negated if negation_reach > 0 else self.affirmed).add(key)
                 if role_reach > 0:
@@ -67,7 +70,7 @@ class Reading:
                 negation_reach -= 1
             elif kind in _LINKS:
                 role, role_reach = key, REACH
-            elif kind is Kind.PERSON and role_reach == REACH:
+            elif kind is _PERSON and role_reach == REACH:
                 self.roles.add((key, role))
                 role_reach = 0
             elif kind is Kind.NEGATION:
@@ -75,14 +78,14 @@ class Reading:
                 negation_reach = REACH
             elif kind is Kind.QUESTION:
                 self.questions.add(key)
-            elif kind is Kind.BREAK or kind is Kind.CONDITION or kind is Kind.CONJUNCTION:
+            elif kind in _CLAUSE_ENDS:
                 role_reach = negation_reach = 0
                 in_condition = kind is Kind.CONDITION
-            if word in language.slight_sides and not (kind is Kind.GREETING and opens_clause):
+            if word in language.slight_sides and not (kind is _GREETING and opens_clause):
                 self.slight.append(word)
             if kind not in _UNSPOKEN:
                 self.senses.append(sense)
-            opens_clause = kind is Kind.BREAK or (opens_clause and kind is Kind.GREETING)
+            opens_clause = kind is _BREAK or (opens_clause and kind is _GREETING)
 
 
 def _in_context(phrases: list[Token], language: Language) -> list[Token]:
@@ -93,9 +96,9 @@ def _in_context(phrases: list[Token], language: Language) -> list[Token]:
             has_subject = any(after.word in language.subjects for after in phrases[place + 1 : place + 2])
             if has_subject and (place == 0 or phrases[place - 1].sense.kind is not Kind.COURTESY):
                 phrases[place] = phrase._replace(sense=Sense(Kind.CONDITION, phrase.word))
-        elif phrase.sense.kind is Kind.PERSON and phrase.all_capitals and not phrases[place - 1].all_capitals:
+        elif phrase.sense.kind is _PERSON and phrase.all_capitals and not phrases[place - 1].all_capitals:
             phrases[place] = phrase._replace(sense=language.by_stems.get((phrase.word,), phrase.sense))
-        elif phrase.sense.kind is Kind.NUMBER:
+        elif phrase.sense.kind is _NUMBER:
             for beside in range(max(place - 1, 0), min(place + 2, len(phrases))):
                 meaning = language.by_stems.get((phrases[beside].word,))
                 if meaning and meaning.kind is Kind.DATE:
@@ -127,11 +130,11 @@ def _with_particles_joined(tokens: list[Token], tokenizer: Tokenizer) -> list[To
         joined.append(token)
         if token.word not in language.particles:
             continue
-        if position + 1 < len(tokens) and tokens[position + 1].sense.kind is not Kind.BREAK:
+        if position + 1 < len(tokens) and tokens[position + 1].sense.kind is not _BREAK:
             continue
         for verb_at in range(len(joined) - 2, -1, -1):
             verb = joined[verb_at]
-            if verb.sense.kind is Kind.BREAK:
+            if verb.sense.kind is _BREAK:
                 break
             if (verb.stem, token.stem) in language.by_stems:
                 joined.insert(verb_at + 1, joined.pop())
@@ -147,7 +150,7 @@ def _with_particles_joined(tokens: list[Token], tokenizer: Tokenizer) -> list[To
 
 
 def _infinitive(particle: str, verb: Token, language: Language) -> str | None:
-    if verb.sense.kind not in (Kind.CONTENT, Kind.LIGHT):
+    if verb.sense.kind not in (Kind.CONTENT, _LIGHT):
         return None
     infinitive = particle + verb.stem.removesuffix("t" if verb.word == verb.stem else "") + "en"
     return infinitive if infinitive in language.zipf else None

@@ -52,14 +52,15 @@ class Detector:
 
     def __init__(self) -> None:
         self._tables = [_telling_words(code) for code in COVERED + OTHERS]
+        self._no_votes = (0.0,) * len(self._tables)
         self._word_votes = lru_cache(maxsize=20_000)(self._look_up)
 
     def votes(self, text: str) -> tuple[float, ...]:
-        return tuple(map(sum, zip(self._word_votes(""), *map(self._word_votes, text.split()), strict=True)))
+        return tuple(map(sum, zip(self._no_votes, *map(self._word_votes, text.split()), strict=True)))
 
     def _look_up(self, chunk: str) -> tuple[float, ...]:
         word = fold(chunk).strip('.,;:!?¿¡"()')
-        return tuple(table.get(word, 0.0) for table in self._tables)
+        return tuple([table.get(word, 0.0) for table in self._tables])
 
 
 def winner(first: Iterable[float], second: Iterable[float]) -> str | None:
