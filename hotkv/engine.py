@@ -56,6 +56,11 @@ class Engine:
             | self.keyspace.tick(now, _ITEMS_PER_TICK)
         )
 
+    def warm_up(self, now: int) -> None:
+        """Reads the built-in prices and the guard's word lists, so that the first request need not."""
+        self.ledger.prices.find("gpt-4o", now)
+        self.caches.guard.refusal("one question", b"", "another question", b"", 1)
+
     def make_room(self, size: int, now: int) -> None:
         """Evicts cache entries, and after them plain keys that have a TTL."""
         memory = self.memory

@@ -25,7 +25,7 @@ class Caches:
     def __init__(self, ledger: Ledger, changes: Changes, memory: Memory, background: Background | None) -> None:
         self._changes = changes
         self._background = background
-        self._guard = Guard()
+        self.guard = Guard()
         self._restless: set[SemanticShelf] = set()
         """Shelves whose index may have upkeep to do."""
         self._restored_namespaces: dict[int, Namespace[Any]] = {}
@@ -77,7 +77,9 @@ class Caches:
         if existing:
             _check_repeat(existing, config)
             return existing
-        return self.semantic.add(self._semantic(self.semantic.new_id(name, user), name, user, config))
+        namespace = self._semantic(self.semantic.new_id(name, user), name, user, config)
+        namespace.config["threshold"] = threshold
+        return self.semantic.add(namespace)
 
     def drop(self, family: Registry[Any], name: bytes, now: int) -> bool:
         if namespace := family.get(name):
@@ -129,7 +131,7 @@ class Caches:
         return ExactNamespace(row_id, name, user, config, self.store, self.leases)
 
     def _semantic(self, row_id: int, name: bytes, user: str, config: dict[str, Any]) -> SemanticNamespace:
-        return SemanticNamespace(row_id, name, user, config, self.store, self._guard, self._background, self._restless)
+        return SemanticNamespace(row_id, name, user, config, self.store, self.guard, self._background, self._restless)
 
 
 def _check_repeat(existing: Namespace[Any], config: dict[str, Any]) -> None:

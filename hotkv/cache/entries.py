@@ -178,6 +178,9 @@ class Entry:
             self.extras.fields(),
         )
 
+    def note_late_price(self) -> None:
+        """Its latest hit is the first with a price."""
+
     def discard(self) -> None:
         """Lets go of the text, since eviction pools may point here a little longer."""
         self.saving, self.key, self.response, self.extras = 0, b"", b"", NO_EXTRAS

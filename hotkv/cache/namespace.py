@@ -103,18 +103,20 @@ class Namespace(Generic[S]):
             self.store.remove(entry)
         return entry is not None and entry.expires_ms > now
 
-    def post(self, account: Account, saving: int, now: int, sign: int = 1) -> None:
-        """Books hits, or with a negative sign takes them back."""
-        totals = savings.totals_of(saving, account.priced, sign)
-        if sign > 0:
-            self.counts["hits"] += totals.requests
-        if account.model is not None:
-            self.saved.add(totals)
-        elif sign > 0:
+    def post_hits(self, account: Account, saving: int, now: int) -> None:
+        totals = savings.totals_of(saving, account.priced)
+        self.counts["hits"] += totals.requests
+        if account.model is None:
             self.counts["hits_without_usage"] += totals.requests
-        group = now - now % HOUR_MS, (account.model or "").encode(), self.name, b""
-        self.store.ledger.history.post(self.source, self.name, self.row_id, group, totals)
         self._samples_due = _SAMPLES_PER_TICK
+        self.post(account.model, totals, now)
+
+    def post(self, model: str | None, totals: Totals, now: int) -> None:
+        """Books savings, which are negative when they are taken back."""
+        if model is not None:
+            self.saved.add(totals)
+        group = now - now % HOUR_MS, (model or "").encode(), self.name, b""
+        self.store.ledger.history.post(self.source, self.name, self.row_id, group, totals)
         self.store.changes.save(self)
 
     def count(self, event: str) -> None:

@@ -6,7 +6,6 @@ is then a single addition to its account's pending sum, which is unpacked and po
 
 from hotkv.ledger.history import Totals
 from hotkv.ledger.prices import Bill
-from hotkv.providers.tokens import Tokens
 
 # Each field holds the largest single call 2**32 times over, and a pending sum is posted ten times a second.
 _REQUEST_BITS = 32
@@ -45,8 +44,8 @@ def cost_of(saving: int) -> int:
     return saving >> _REQUEST_BITS & (1 << _COST_BITS) - 1
 
 
-def tokens_of(saving: int) -> Tokens:
-    return Tokens(*unpack_figures(saving)[1:])
+def without_cost(saving: int) -> int:
+    return saving - (cost_of(saving) << _REQUEST_BITS)
 
 
 def totals_of(saving: int, priced: bool, sign: int = 1) -> Totals:

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotkv import limits
+from hotkv.cache import savings
 from hotkv.cache.embedder import Embedder
 from hotkv.cache.guard import Guard
 from hotkv.cache.index import Background, Probe, VectorIndex
 from hotkv.cache.namespace import Answer, Contents, Namespace
-from hotkv.cache.semantic_entries import SemanticEntry, SemanticShelf
+from hotkv.cache.semantic_entries import Rejections, SemanticEntry, SemanticShelf
 from hotkv.cache.store import EntryStore
 from hotkv.errors import HotKVError, quoted
 from hotkv.ledger.history import Source
@@ -46,7 +47,9 @@ class Match(NamedTuple):
 
 
 class SemanticNamespace(Namespace[SemanticShelf]):
-    """Its config has `max_entries`, `ttl`, `threshold`, `guard`, `dims`, `metric`, `embedder` and `fingerprint`."""
+    """Its config has `max_entries`, `ttl`, `threshold` (None for `default_threshold`), `guard`, `dims`,
+    `metric`, `embedder` and `fingerprint`.
+    """
 
     kind = Kind.SEMANTIC_NAMESPACE
     source = Source.SEMANTIC
@@ -68,6 +71,15 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         self._unindexed: list[tuple[SemanticEntry, bytes]] = []
         super().__init__(row_id, name, creator, created_as, store)
 
+    @property
+    def threshold(self) -> float:
+        """An embedder's default may count on the guard, so without the guard a default is never below ours."""
+        chosen: float | None = self.config["threshold"]
+        default: float = self.config["default_threshold"]
+        if chosen is not None:
+            return chosen
+        return default if self.config["guard"] else max(default, DEFAULT_THRESHOLD)
+
     def check_embedder(self, embedder: Embedder) -> None:
         if embedder.fingerprint != self.config["fingerprint"]:
             raise HotKVError(
@@ -78,7 +90,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
     def get(self, question: Question, threshold: float | None, now: int) -> Match | None:
         """Counts a hit or a miss."""
         started = perf_counter_ns()
-        match = self._find(question, self.config["threshold"] if threshold is None else threshold, now)
+        match = self._find(question, self.threshold if threshold is None else threshold, now)
         if match is None:
             self.count("misses")
         else:
@@ -90,9 +102,11 @@ class SemanticNamespace(Namespace[SemanticShelf]):
 
     def search(self, question: Question, count: int, now: int) -> list[Match]:
         """The nearest entries, each with what a lookup would say of it. Counts nothing."""
-        probe, threshold = self.shelf.index.probe(question.vector), self.config["threshold"]
+        probe, threshold = self.shelf.index.probe(question.vector), self.threshold
         return [
-            Match(entry, score, "below_threshold" if score < threshold else self._verdict(question, entry, score))
+            Match(
+                entry, score, "below_threshold" if score < threshold else self._verdict(question, probe, entry, score)
+            )
             for score, entry in self._nearest(probe, question.scope, -np.inf, count, now)
         ]
 
@@ -101,7 +115,8 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         index = self.shelf.index
         probe, contents = index.probe(question.vector), self._contents(answer, now)
         replaced = self._same_question(question, probe, now)
-        rejections = replaced.rejections if replaced and replaced.response == answer.response else None
+        kept = replaced and replaced.response == answer.response and replaced.rejections
+        rejections = Rejections(kept.floor) if kept else None
         if not self._make_way(replaced, contents, now):
             return None
         row_id = self.store.changes.new_id(self.row_id)
@@ -119,28 +134,22 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         entry = self.entry(entry_id)
         if entry is None or entry.expires_ms <= now or entry.extras.scope != question.scope:
             return False
-        floor, digests = entry.rejections or (-np.inf, ())
-        digest = crc32(question.vector.tobytes())
-        if digest in digests:
+        before, digest = entry.rejections or Rejections(), crc32(question.vector.tobytes())
+        if digest in before.digests:
             return False
-        if entry.hits > len(digests):
-            self.store.post_hits(now)
-            self.post(entry.account, entry.saving, now, sign=-1)
-            self.count("rejected_hits")
-            digests = (*digests, digest)
-        similarity = self.shelf.index.similarity(entry.slot, probe)
-        own = question.text == entry.query if question.text else self.shelf.index.cosine(entry.slot, probe) >= 1
-        if own or len(digests) >= _REJECTIONS_PER_ENTRY:
+        after = self._take_back(entry, before, digest, now)
+        own = question.text == entry.query if question.text else self._is_own_vector(entry, probe)
+        if own or len(after.digests) >= _REJECTIONS_PER_ENTRY:
             self.store.remove(entry)
             return True
-        before, entry.rejections = entry.rejections, (max(floor, similarity), digests)
+        entry.rejections = after._replace(floor=max(before.floor, self.shelf.index.similarity(entry.slot, probe)))
         self.store.changes.save(entry)
         return entry.rejections != before
 
     def restore_entry(self, row_id: int, fields: Fields) -> SemanticEntry:
         _, query, response, expires_ms, usage, extras, vector, notes, rejections = fields
         contents = self._restored_contents(expires_ms, usage, extras)
-        entry = self._entry(row_id, query, response, contents, notes, rejections)
+        entry = self._entry(row_id, query, response, contents, notes, rejections and Rejections(*rejections))
         self.store.add(entry)
         self._unindexed.append((entry, vector))
         if len(self._unindexed) >= _RESTORE_BATCH:
@@ -169,7 +178,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         for count in 1, limits.GUARD_CANDIDATES:
             for similarity, entry in self._nearest(probe, question.scope, threshold, count, now):
                 if entry not in verdicts:
-                    verdicts[entry] = self._verdict(question, entry, similarity)
+                    verdicts[entry] = self._verdict(question, probe, entry, similarity)
                     if verdicts[entry] == HIT:
                         return Match(entry, similarity)
             if not verdicts:
@@ -190,15 +199,33 @@ class SemanticNamespace(Namespace[SemanticShelf]):
                 self.store.remove(entry)
             self.store.expire(now, 200)
 
-    def _verdict(self, question: Question, entry: SemanticEntry, similarity: float) -> str:
+    def _take_back(self, entry: SemanticEntry, rejections: Rejections, digest: int, now: int) -> Rejections:
+        """Takes back the saving of the entry's latest hit that still stands, if there is one."""
+        floor, digests, unpriced_hits = rejections
+        standing = entry.hits - len(digests)
+        if standing <= 0:
+            return rejections
+        saving, priced = entry.saving, entry.account.priced
+        if standing <= unpriced_hits:
+            saving, priced, unpriced_hits = savings.without_cost(saving), False, unpriced_hits - 1
+        self.store.post_hits(now)
+        self.post(entry.account.model, savings.totals_of(saving, priced, sign=-1), now)
+        self.count("rejected_hits")
+        return Rejections(floor, (*digests, digest), unpriced_hits)
+
+    def _is_own_vector(self, entry: SemanticEntry, probe: Probe) -> bool:
+        return self.shelf.index.cosine(entry.slot, probe) >= 1
+
+    def _verdict(self, question: Question, probe: Probe, entry: SemanticEntry, similarity: float) -> str:
         if question.text and question.text == entry.query:
             return HIT
-        if entry.rejections and similarity <= entry.rejections[0]:
+        rejected = entry.rejections and similarity <= entry.rejections.floor
+        if rejected and (question.text or not self._is_own_vector(entry, probe)):
             return _REJECTED
         if not self._guards(question, entry):
             return HIT
         asked, stored = question.text.decode(errors="backslashreplace"), entry.query.decode(errors="backslashreplace")
-        return self._guard.refusal(asked, question.notes, stored, entry.notes, similarity, question.embedder) or HIT
+        return self._guard.refusal(asked, question.notes, stored, entry.notes, similarity) or HIT
 
     def _guards(self, question: Question, entry: SemanticEntry) -> bool:
         return bool(question.text and entry.query and self.config["guard"])
@@ -216,7 +243,13 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         return next((entry for entry in candidates if index.cosine(entry.slot, probe) >= _SAME_QUESTION_COSINE), None)
 
     def _entry(
-        self, row_id: int, query: bytes, response: bytes, contents: Contents, notes: bytes, rejections: Any
+        self,
+        row_id: int,
+        query: bytes,
+        response: bytes,
+        contents: Contents,
+        notes: bytes,
+        rejections: Rejections | None,
     ) -> SemanticEntry:
         model, saving, expires_ms, extras = contents
         account = self.shelf.account(model, not extras.unpriced)

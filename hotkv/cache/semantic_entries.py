@@ -1,7 +1,8 @@
 """Entries of the semantic cache, and the shelf that indexes them."""
 
+import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from hotkv.cache.entries import Entry, Shelf, scoped
 from hotkv.cache.index import VectorIndex
@@ -11,6 +12,15 @@ from hotkv.rows import Fields
 _TEXT_INDEX_BYTES = 200
 
 
+class Rejections(NamedTuple):
+    floor: float = -math.inf
+    """The similarity up to which the entry answers nothing."""
+    digests: tuple[int, ...] = ()
+    """Of the queries whose hits were taken back."""
+    unpriced_hits: int = 0
+    """Hits from before the model had a price, which saved no dollars to take back."""
+
+
 class SemanticEntry(Entry):
     """Its key is its row id."""
 
@@ -18,8 +28,7 @@ class SemanticEntry(Entry):
     query: bytes
     notes: bytes
     slot: int
-    rejections: tuple[float, tuple[int, ...]] | None
-    """The similarity up to which it answers nothing, and digests of the queries that were rejected."""
+    rejections: Rejections | None
 
     @property
     def question(self) -> bytes:
@@ -35,6 +44,10 @@ class SemanticEntry(Entry):
 
     def fields(self) -> Fields:
         return *super().fields(), self.index.dump(self.slot), self.notes, self.rejections
+
+    def note_late_price(self) -> None:
+        rejections = self.rejections or Rejections()
+        self.rejections = rejections._replace(unpriced_hits=self.hits - 1 - len(rejections.digests))
 
     def discard(self) -> None:
         super().discard()

@@ -64,11 +64,11 @@ class EntryStore:
             entry.account.pending += entry.saving
         else:
             # Nothing is left pending here, so every hit asks again for a price.
-            account.shelf.namespace.post(account, entry.saving, now)
+            account.shelf.namespace.post_hits(account, entry.saving, now)
 
     def post_hits(self, now: int) -> None:
         for account in self._unposted:
-            account.shelf.namespace.post(account, account.pending, now)
+            account.shelf.namespace.post_hits(account, account.pending, now)
             account.pending = 0
         self._unposted.clear()
 
@@ -126,5 +126,6 @@ class EntryStore:
             entry.account = shelf.account(bill.model, True)
             entry.account.entries += 1
             entry.saving, entry.extras = savings.pack(bill), entry.extras._replace(unpriced=None)
+            entry.note_late_price()
             self.changes.save(entry)
         return bill.priced

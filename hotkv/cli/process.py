@@ -37,8 +37,7 @@ async def _serve(settings: Settings, read_settings: Callable[[], Settings]) -> N
     # Loading makes millions of objects and no garbage.
     gc.disable()
     await server.start()
-    # The built-in prices take a moment to read, which should not fall on a client.
-    server.engine.ledger.prices.find("gpt-4o", server.clock.wall_ms())
+    server.engine.warm_up(server.clock.wall_ms())
     gc.freeze()
     gc.enable()
     async with AsyncExitStack() as running:

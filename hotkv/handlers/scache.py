@@ -216,7 +216,7 @@ def config(
     return {
         "max_entries": settings["max_entries"],
         "ttl": settings["ttl"],
-        "threshold": decimal(settings["threshold"]),
+        "threshold": decimal(namespace.threshold),
         "guard": "on" if settings["guard"] else "off",
         "dims": settings["dims"],
         "metric": settings["metric"],

@@ -189,3 +189,14 @@ def test_bad_input_is_refused_with_its_cause(kv):
         },
     )
     assert kv("PCACHE.GET ns q") == "kept"
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_removals_that_take_many_slices_finish_before_their_reply(kv, in_transaction):
+    pipeline = kv.client.pipeline(transaction=in_transaction)
+    for number in range(3000):
+        pipeline.execute_command("PCACHE.SET", "ns", number, "a", "MODEL", f"model{number % 2}")
+    for line in "INVALIDATE ns MODEL model1", "STATS ns", "CONFIG ns SET MAX_ENTRIES 10", "STATS ns":
+        pipeline.execute_command(*f"PCACHE.{line}".split())
+    removed, halved, _, trimmed = pipeline.execute()[-4:]
+    assert (removed, halved["entries"], trimmed["entries"], trimmed["evictions"]) == (1500, 1500, 10, 1490)

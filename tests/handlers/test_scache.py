@@ -3,6 +3,7 @@ import pytest
 
 from tests import families
 from tests.families import USAGE, at_cosine, check_refusals, pick
+from tests.support import caller
 
 server, kv = families.server, families.kv
 
@@ -244,3 +245,13 @@ def test_bad_input_is_refused_with_its_cause(kv):
         },
     )
     assert kv("SCACHE.GET ns 1 0")[0] == "kept"
+
+
+def test_a_default_threshold_that_counts_on_the_guard_rises_without_it(hotkv_server):
+    kv = caller(hotkv_server)
+    kv("SCACHE.CREATE faq TEXT")
+    guarded = kv("SCACHE.CONFIG faq GET")["threshold"]
+    kv("SCACHE.CONFIG faq SET GUARD off")
+    assert float(guarded) < float(kv("SCACHE.CONFIG faq GET")["threshold"]) == 0.9
+    kv("SCACHE.THRESHOLD faq", guarded)
+    assert kv("SCACHE.CONFIG faq GET")["threshold"] == guarded

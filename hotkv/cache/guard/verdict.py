@@ -11,7 +11,6 @@ from functools import cached_property
 from importlib.resources import files
 from operator import mul
 
-from hotkv.cache.embedder import Embedder
 from hotkv.cache.guard.evidence import Evidence, Measures, closeness
 from hotkv.cache.guard.examiner import Examiner
 from hotkv.cache.guard.notes import FITTED_MODEL, PARTLY_READ
@@ -30,13 +29,7 @@ class Guard:
         self._examiner = Examiner()
 
     def refusal(
-        self,
-        asked: str,
-        asked_notes: bytes,
-        stored: str,
-        stored_notes: bytes,
-        similarity: float,
-        embedder: Embedder | None,
+        self, asked: str, asked_notes: bytes, stored: str, stored_notes: bytes, similarity: float
     ) -> str | None:
         """None to serve the stored entry, or else the reason why not."""
         if asked == stored:

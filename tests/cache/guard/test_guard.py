@@ -21,8 +21,8 @@ def guard():
 @pytest.fixture(scope="module")
 def refusal(guard):
     def in_both_orders(first, second, notes=b"", similarity=1.0):
-        reason = guard.refusal(first, notes, second, notes, similarity, None)
-        assert (reason is None) == (guard.refusal(second, notes, first, notes, similarity, None) is None)
+        reason = guard.refusal(first, notes, second, notes, similarity)
+        assert (reason is None) == (guard.refusal(second, notes, first, notes, similarity) is None)
         return reason
 
     return in_both_orders
@@ -158,6 +158,6 @@ TEXTS = st.lists(WORDS | st.text(max_size=6), max_size=12).map(" ".join)
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(first=TEXTS, second=TEXTS)
 def test_any_two_texts_get_a_verdict_and_a_new_number_is_refused(guard, first, second):
-    reason = guard.refusal(first, FITTED_MODEL, second, FITTED_MODEL, 0.95, None)
+    reason = guard.refusal(first, FITTED_MODEL, second, FITTED_MODEL, 0.95)
     assert reason is None or reason.isidentifier()
-    assert guard.refusal(f"{first} 7041", b"", f"{first} 7401", b"", 1.0, None) is not None
+    assert guard.refusal(f"{first} 7041", b"", f"{first} 7401", b"", 1.0) is not None
