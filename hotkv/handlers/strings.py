@@ -1,5 +1,6 @@
 """Plain strings and counters."""
 
+from types import MappingProxyType
 from typing import Annotated
 
 from hotkv import limits
@@ -14,6 +15,7 @@ from hotkv.handlers.session import Session
 from hotkv.keyspace import KEY_OVERHEAD_BYTES, Hash
 
 _EXPIRY_CHOICES = ("EX seconds", "PX milliseconds", "EXAT unix-seconds", "PXAT unix-milliseconds")
+_LIFETIME_UNITS_MS = MappingProxyType({b"EX": 1000, b"PX": 1})
 _SET_OPTIONS = Keywords("NX", "XX", "GET", *_EXPIRY_CHOICES, "KEEPTTL")
 _GETEX_OPTIONS = Keywords(*_EXPIRY_CHOICES, "PERSIST")
 
@@ -38,6 +40,9 @@ def set_(s: Session, key: Name, value: bytes, *options: Annotated[bytes, _SET_OP
     keyspace = s.engine.keyspace
     if not options:
         keyspace.set(key, value)
+        return OK
+    if len(options) == 2 and (unit_ms := _LIFETIME_UNITS_MS.get(options[0])):
+        keyspace.set(key, value, plain.moment(plain.integer(options[1]), unit_ms, s.now, "set", 1))
         return OK
     given = _SET_OPTIONS.read(options)
     if_missing, if_present = given.pop(b"NX", None) is not None, given.pop(b"XX", None) is not None

@@ -89,7 +89,7 @@ class Keyspace:
             key = self._create(name, value, expires_ms)
         else:
             if expires_ms != key.expires_ms:
-                self.set_expiry(key, expires_ms)
+                self._reschedule(key, expires_ms)
             key.value = value
             if growth := len(value) - len(old):
                 self._count(key, growth)
@@ -145,11 +145,8 @@ class Keyspace:
         return count - len(hash_.by_name)
 
     def set_expiry(self, key: Key, expires_ms: int) -> None:
-        size = key.size()
-        self._leave_accounts(key, size)
-        key.expires_ms = expires_ms
-        self._enter_accounts(key, size)
-        self._save(key, 0 if isinstance(key.value, Hash) else size)
+        self._reschedule(key, expires_ms)
+        self._save(key, 0 if isinstance(key.value, Hash) else len(key.value))
 
     def rename(self, key: Key, name: bytes) -> None:
         """A row's id holds its slot, so the key and all its fields become new rows."""
@@ -254,6 +251,16 @@ class Keyspace:
             self._changes.bulk_bytes += size
         self._changes.save(key)
         self.watches.touch(key.name)
+
+    def _reschedule(self, key: Key, expires_ms: int) -> None:
+        if key.expires_ms != NEVER != expires_ms:
+            self._schedule.cancel(key)
+            key.expires_ms = expires_ms
+            self._schedule.add(key)
+        else:
+            self._leave_accounts(key, size := key.size())
+            key.expires_ms = expires_ms
+            self._enter_accounts(key, size)
 
     def _enter_accounts(self, key: Key, size: int) -> None:
         self._count(key, size)

@@ -8,7 +8,7 @@ from hotkv.keyspace.table import Table
 from hotkv.rows import SLOT_MASK, Fields, Kind
 
 # What CPython spends beside the bytes of a name and its value, with tables as sparse as constant turnover leaves them.
-KEY_OVERHEAD_BYTES = 400
+KEY_OVERHEAD_BYTES = 480
 FIELD_OVERHEAD_BYTES = 300
 _HASH_OVERHEAD_BYTES = 400
 _FREED_PLACE_BYTES = 90

@@ -133,3 +133,13 @@ def test_one_tenant_at_its_limit_does_not_crowd_out_another(monkeypatch, limit, 
                 *accepted, refused = wire.pipeline([make(f"{tenant}:x", n) for n in range(4)])
             assert set(accepted) <= {1, "OK"}
             assert re.match(r"ERR .*\b3\b", refused)
+
+
+def test_the_connection_that_buffers_most_is_closed_when_all_together_buffer_too_much(hotkv_server, wire, monkeypatch):
+    monkeypatch.setattr(limits, "BUFFERED_BYTES", 100_000)
+    with Wire(hotkv_server.port) as greedy:
+        greedy.pipeline([["MULTI"], ["SET", "a", "x" * 90_000]])
+        wire.pipeline([["MULTI"], ["SET", "b", "x" * 20_000]])
+        hotkv_server.advance(2)
+        assert greedy.read_to_end() == []
+    assert wire("EXEC") == ["OK"]

@@ -85,7 +85,7 @@ def test_a_short_request_for_much_memory_is_refused_and_evicts_nothing(wire, req
 
 def test_a_flush_makes_room_at_once(wire):
     for _ in range(3):
-        assert wire.pipeline([["MSET", *range(4000)], ["FLUSHDB"], ["HSET", "h", *range(5000)], ["UNLINK", "h"]]) == [
+        assert wire.pipeline([["MSET", *range(3600)], ["FLUSHDB"], ["HSET", "h", *range(5000)], ["UNLINK", "h"]]) == [
             "OK",
             "OK",
             2500,
