@@ -31,6 +31,7 @@ SECTIONS = {
     "vectors": ["vectors {banking77}"],
     "scale": ["scale", "text {banking77}"],
     "robustness": ["robustness"],
+    "promises": ["crashes", "eviction"],
     "cluster": ["failover"],
     "interfaces": ["client", "history", "analysis {banking77}"],
     "commands": ["wide"],

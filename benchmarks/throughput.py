@@ -119,13 +119,14 @@ def plain_keys(contest: Contest) -> None:
         for server in servers.values():
             harness.send_all(server.client(), (("SET", f"key:{n:012d}", ANSWER) for n in range(ENTRIES)))
         gets = {name: (server, ["GET", "key:__rand_int__"]) for name, server in servers.items()}
-        sets = {name: (server, ["SET", "key:__rand_int__", ANSWER.decode()]) for name, server in servers.items()}
+        changing = f"__rand_int__{ANSWER[12:].decode()}"
+        sets = {name: (server, ["SET", "key:__rand_int__", changing]) for name, server in servers.items()}
         contest.race("Plain GET", gets, 16, 0.6)
         contest.race("Plain GET", gets, 1, 0.9)
         contest.race("Plain SET", sets, 1, 0.9)
         contest.race("Plain SET", sets, 16, None)
         for server in servers.values():
-            assert server.client().get(f"key:{0:012d}") == ANSWER and server.client().dbsize() == ENTRIES
+            assert server.client().get(f"key:{0:012d}")[12:] == ANSWER[12:] and server.client().dbsize() == ENTRIES
 
 
 def main() -> None:

@@ -9,7 +9,8 @@ from hotkv.cache.index import VectorIndex
 from hotkv.cache.namespace import Namespace
 from hotkv.rows import Fields
 
-_TEXT_INDEX_BYTES = 200
+# Resident beyond a plain entry and its place in the index: further slots, the table by text, and allocator slack.
+_OVERHEAD_BYTES = 400
 
 
 class Rejections(NamedTuple):
@@ -40,7 +41,7 @@ class SemanticEntry(Entry):
         return shelf.index
 
     def size(self) -> int:
-        return super().size() + len(self.notes) + self.index.bytes_per_entry + _TEXT_INDEX_BYTES
+        return super().size() + len(self.notes) + self.index.bytes_per_entry + _OVERHEAD_BYTES
 
     def fields(self) -> Fields:
         return *super().fields(), self.index.dump(self.slot), self.notes, self.rejections

@@ -19,7 +19,7 @@ Request = list[bytes]
 
 # Reduces a run to its aggregate markers and digits, so that one search finds any long array header.
 _SHAPE = bytes(ord("*") if byte in b"*%~>|" else ord("0") if byte in b"0123456789" else 0 for byte in range(256))
-_END_OF_RUN = b":7\r\n"
+_END_OF_RUN = b"_\r\n"
 _DENSE_BYTES_PER_ARGUMENT = 280
 _FRAMES_PER_CALL = 512
 _ARRAY_HEADER = re.compile(rb"\*(-1|\d{1,20})\r\n").match
@@ -60,12 +60,11 @@ class RequestParser:
                 return [], b""
             data, self._tail = b"".join(self._tail), []
         if self._dense and self.trusted and not self._missing:
-            end = len(data) if data[-1] == 10 else data.rfind(b"\r\n*") + 2
-            if requests := self._parse_run(data[:end]):
-                return requests, data[end:]
-            # The last request may only look whole.
-            end = data.rfind(b"\r\n*", 0, end - 1) + 2
-            if requests := self._parse_run(data[:end]):
+            if data[-1] == 10 and (requests := self._parse_run(data)):
+                return requests, b""
+            # The last request is cut short, though it may look whole.
+            end = data.rfind(b"\r\n*") + 2
+            if end > 2 and (requests := self._parse_run(data[:end])):
                 return requests, data[end:]
         return self._frame(data)
 
@@ -74,27 +73,25 @@ class RequestParser:
         return (self._tail_bytes if self._tail else 0) + (self._size if self._missing else 0)
 
     def _parse_run(self, run: bytes) -> list[Request] | None:
-        if len(run) < 4 or run[0] != 42:
-            return None
         shape = run.translate(_SHAPE)
         long_header = shape.rfind(b"*0000")
-        if long_header > 0 or (long_header == 0 and shape[5:6] == b"0"):
+        if run[0] != 42 or long_header > 0 or (long_header == 0 and shape[5:6] == b"0"):
             return None
         reader = self._reader
         reader.feed(run)
-        reader.feed(_END_OF_RUN)
         try:
-            requests: list[Request] = list(iter(reader.gets, False))
-            if requests.pop() == 7 and not reader.has_data() and all(map(list.__len__, requests)):  # type: ignore[comparison-overlap]
-                arguments: Request = reduce(iadd, requests, [])
-                # The join fails unless all are strings. If they hold no CRLF, each one in the run is a terminator.
-                text = b"\n".join(arguments)
-                plain = 13 not in text or not (text[-1] == 13 or b"\r\n" in text)
-                if plain and run.count(b"\r\n") == len(requests) + 2 * len(arguments):
-                    self._dense = len(run) < _DENSE_BYTES_PER_ARGUMENT * len(arguments)
-                    return requests
+            requests: list[Request] = [reader.gets()]
+            if reader.has_data():
+                reader.feed(_END_OF_RUN)
+                requests += iter(reader.gets, False)
+                whole = requests.pop() is None and not reader.has_data() and _is_framing_of(run, requests)
+            else:
+                whole = hiredis.pack_command(tuple(requests[0])) == run and requests != [[]]  # type: ignore[arg-type]
         except (hiredis.ProtocolError, IndexError, TypeError, RecursionError, UnicodeError):
-            pass
+            whole = False
+        if whole:
+            self._dense = len(run) < _DENSE_BYTES_PER_ARGUMENT * len(requests) * len(requests[0])
+            return requests
         self._reader = hiredis.Reader()
         return None
 
@@ -171,6 +168,19 @@ class RequestParser:
             raise HttpRequestError("this port speaks the Redis protocol, not HTTP")
         self._size = 0
         return _split_words(line), end + 1
+
+
+def _is_framing_of(run: bytes, requests: list[Request]) -> bool:
+    """Cheaper than packing them all again. Raises TypeError unless they are lists of strings.
+
+    If no argument holds a CRLF, then each one in the run is a terminator, and there must be one for every header and
+    every argument.
+    """
+    arguments: Request = reduce(iadd, requests, [])
+    text = b"\n".join(arguments)
+    if 13 in text and (text[-1] == 13 or b"\r\n" in text):
+        return False
+    return all(map(list.__len__, requests)) and run.count(b"\r\n") == len(requests) + 2 * len(arguments)
 
 
 def _check_partial(data: bytes, position: int, marker: bytes, noun: str) -> None:

@@ -15,9 +15,9 @@ from hotkv.storage.scrub import leftovers
 
 FILE_NAME = "hotkv.db"
 _APPLICATION_ID = int.from_bytes(b"HtKV")
-_PAGE_BYTES = 8192
-_PAGES_PER_TIDY = 512
-_LOG_BYTES = 1024 * _PAGE_BYTES
+_PAGE_BYTES = 4096
+_PAGES_PER_TIDY = 1024
+_LOG_BYTES = 2048 * _PAGE_BYTES
 
 
 class _Sqlite(Database):

@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/valkey/bin:$(PATH)
+
+.PHONY: run demo test lint fuzz tools bench
+
+run: .venv/.run
+	$(BIN)/hotkv serve $(ARGS)
+
+demo: .venv/.run
+	$(BIN)/hotkv replay --demo
+
+test: .venv/.dev
+	$(BIN)/pytest -q $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fuzz: .venv/.dev
+	FUZZ_SCALE=30 $(BIN)/pytest -q --timeout=0 tests/server/test_fuzz.py tests/server/test_requests.py \
+		tests/compat/test_differential.py
+
+bench: .venv/.dev .venv/.bench .tools/redis .tools/valkey
+	$(if $(BANKING77),,$(error Give the folder with Banking77's train.csv and test.csv: make bench BANKING77=folder))
+	$(BIN)/python -m benchmarks.run "$(BANKING77)" $(ARGS)
+
+tools: .tools/redis .tools/published-sdk/.ready .tools/llm-caches/.ready .tools/node/node_modules
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	touch $@
+
+.tools/redis:
+	micromamba create -y -q -p "$(CURDIR)/$@" -c conda-forge 'redis-server>=8'
+
+.tools/valkey:
+	micromamba create -y -q -p "$(CURDIR)/$@" -c conda-forge valkey-server
+
+# The published SDK also imports as hotkv, and the other two pin much, so each has an environment of its own.
+.tools/published-sdk/.ready: PACKAGES = hotkv-client==1.0.0
+.tools/llm-caches/.ready: PACKAGES = litellm langchain-community redis
+.tools/%/.ready:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install -q $(PACKAGES)
+	touch $@
+
+.tools/node/node_modules:
+	npm install --silent --prefix .tools/node ioredis redis
