@@ -149,8 +149,10 @@ def abuse_size(server: Process) -> None:
 
     with bystander(server, "the writing of a million keys"):
         fill(lambda names: ["MSET", *with_values(names)])
-    with bystander(server, "SCAN and KEYS of a million keys"):
-        send_all(server.port, [("AUTH", "root"), ("SCAN", 0, "MATCH", "none", "COUNT", KEYS), ("KEYS", "*")])
+    with bystander(server, "SCAN of a million keys"):
+        assert sum(1 for _ in root.scan_iter("*7", count=KEYS)) == KEYS // 10
+    with bystander(server, "KEYS of a million keys"):
+        send_all(server.port, [("AUTH", "root"), ("KEYS", "*")])
     with bystander(server, "a tenant's DBSIZE and FLUSHDB among a million keys"):
         assert tenant.dbsize() == KEYS // 10
         tenant.flushdb()

@@ -120,10 +120,13 @@ def would_wait_or_hang_up(request):
 
 
 @pytest.fixture
-def server():
+def server(tmp_path):
+    """Whatever it has stored by the end must load again."""
     if sys.platform != "linux":
         pytest.skip("the cap on memory needs Linux")
-    with harness.hotkv("--maxmemory", "64MiB", env={"MALLOC_ARENA_MAX": "2", "HF_HUB_OFFLINE": "1"}) as server:
+    with harness.hotkv(
+        "--dir", tmp_path, "--maxmemory", "64MiB", env={"MALLOC_ARENA_MAX": "2", "HF_HUB_OFFLINE": "1"}
+    ) as server:
         process = psutil.Process(server.process.pid)
         process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + HEADROOM_BYTES,) * 2)
         yield server
@@ -131,6 +134,8 @@ def server():
         assert "Traceback" not in server.log
         assert "internal error" not in server.log
         assert "failing" not in server.log
+    with EmbeddedServer(dir=tmp_path) as again:
+        assert again.client().ping()
 
 
 def fuzz_commands(wire, chance, commands, times):
