@@ -149,16 +149,13 @@ def send_all(client: redis.Redis, commands: Iterable[Sequence[object]], batch: i
         pipeline.execute()
 
 
-def fill_exact(client: redis.Redis, entries: int, namespace: str = "bench", *options: object) -> None:
-    """700-byte answers, each with its own usage, under the prompts that `prompt:__rand_int__` asks for."""
+def fill_exact(client: redis.Redis, entries: int, namespace: str = "bench", usages: int = 1 << 30) -> None:
+    """700-byte answers, by default each with its own usage, under the prompts that `prompt:__rand_int__` asks for."""
     client.execute_command("PCACHE.CREATE", namespace)
     usage = "MODEL", "claude-sonnet-5-5", "CACHEREAD", 2200, "INPUT", 100, "OUTPUT"
     send_all(
         client,
-        (
-            ("PCACHE.SET", namespace, f"prompt:{n:012d}", ANSWER, *usage, 100 + n % 900, *options)
-            for n in range(entries)
-        ),
+        (("PCACHE.SET", namespace, f"prompt:{n:012d}", ANSWER, *usage, 180 + n % usages) for n in range(entries)),
     )
 
 

@@ -26,14 +26,19 @@ def start_up() -> None:
     report(Row.alone("Start-up to first PONG, empty folder", "s", *seconds, target=1))
 
 
+def fill(entries: int, usages: int, which: str, *flags: object) -> None:
+    with harness.hotkv(*flags) as server:
+        harness.fill_exact(server.client(), 1, "warm")
+        before = server.resident_bytes
+        harness.fill_exact(server.client(), entries, usages=usages)
+        overhead = (server.resident_bytes - before) / entries - len(ANSWER) - PROMPT_BYTES
+    report(Row.alone(f"Memory per exact entry beyond its text, {which}", "B", overhead, target=300))
+
+
 def exact_entries(entries: int) -> None:
+    fill(entries, 1, "all with the same usage")
     with tempfile.TemporaryDirectory() as folder:
-        with harness.hotkv("--dir", folder) as server:
-            harness.fill_exact(server.client(), 1, "warm")
-            before = server.resident_bytes
-            harness.fill_exact(server.client(), entries)
-            overhead = (server.resident_bytes - before) / entries - len(ANSWER) - PROMPT_BYTES
-        report(Row.alone("Memory per exact entry, beyond its text", "bytes", overhead, target=300))
+        fill(entries, entries, "each with its own usage", "--dir", folder)
         with harness.hotkv("--dir", folder) as server:
             assert server.client(protocol=3).execute_command("PCACHE.STATS", "bench")[b"entries"] == entries
             report(Row.alone(f"Start-up with {entries:,} entries of 700 B", "s", server.start_seconds, target=10))

@@ -4,6 +4,8 @@ What a hit on an entry saves is packed into one integer when the entry is stored
 is then a single addition to its account's pending sum, which is unpacked and posted on the next tick or read.
 """
 
+from functools import lru_cache
+
 from hotkv.ledger.history import Totals
 from hotkv.ledger.prices import Bill
 
@@ -20,7 +22,9 @@ def pack(bill: Bill) -> int:
     return pack_figures(bill.cost, *bill.tokens)
 
 
+@lru_cache(maxsize=1024)
 def pack_figures(cost: int, uncached: int, output: int, read: int, write_5m: int, write_1h: int) -> int:
+    """Entries with the same usage share one integer."""
     bits = _TOKEN_BITS
     tokens = (((write_1h << bits | write_5m) << bits | read) << bits | output) << bits | uncached
     return (tokens << _COST_BITS | cost) << _REQUEST_BITS | ONE_REQUEST

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack
 
 from hotkv.errors import HotKVError
 from hotkv.server import machine
+from hotkv.server.garbage import Collector
 from hotkv.server.server import Server
 from hotkv.settings import Settings
 from hotkv.version import __version__
@@ -38,8 +39,7 @@ async def _serve(settings: Settings, read_settings: Callable[[], Settings]) -> N
     gc.disable()
     await server.start()
     server.engine.warm_up(server.clock.wall_ms())
-    gc.freeze()
-    gc.enable()
+    Collector()
     async with AsyncExitStack() as running:
         running.push_async_callback(server.stop)
         _handle_signals(server, read_settings)

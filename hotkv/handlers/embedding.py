@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from hotkv.cache.embedder import Embedded, Embedder
 from hotkv.embedding import Embedders
@@ -17,13 +19,20 @@ _RECENT_TEXT_BYTES = 4096
 _ENDPOINT_THREADS = 16
 
 
+def _yield_to_the_loop() -> None:
+    """On Linux each thread has its own priority, so a busy model need not keep the loop waiting for a core."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.nice(10)
+
+
 class EmbeddingService:
     def __init__(self, embedders: Embedders, configs: Mapping[str, EmbedderSettings]) -> None:
         self._embedders = embedders
         self._remote = {name for name, config in configs.items() if config.url}
         self._loading: dict[str, Future[Embedder]] = {}
         # A model keeps a core busy, so one is left for the loop. An endpoint only keeps a thread waiting.
-        self._model_threads = ThreadPoolExecutor(max(1, (os.cpu_count() or 2) - 1), "hotkv-embed")
+        self._model_threads = ThreadPoolExecutor(max(1, (os.cpu_count() or 2) - 1), "hotkv-embed", _yield_to_the_loop)
         self._endpoint_threads = ThreadPoolExecutor(_ENDPOINT_THREADS, "hotkv-endpoint")
         self._recent: OrderedDict[tuple[str, str, bytes], Embedded] = OrderedDict()
         """A miss is followed by a SET of the same text. Kept by user, so that timing tells nothing about others."""

@@ -90,6 +90,8 @@ class Connection(asyncio.Protocol):
         self._held.clear()
         self._requests = []
         self._server.forget(self)
+        # Ends the cycle with the client, which the collector may have frozen.
+        self.client.close = self._transport.abort
 
     def pause_writing(self) -> None:
         self._output_full = self._busy = True

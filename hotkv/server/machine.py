@@ -1,10 +1,8 @@
 """What the machine or container allows, and how the server's own process is tuned."""
 
 import ctypes
-import gc
 import platform
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +13,6 @@ from hotkv import limits
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _OTHER_FILES = 64
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_SLOW_COLLECTION_SECONDS = 0.002
 
 
 def memory_bytes() -> int:
@@ -37,11 +34,7 @@ def spare_files() -> int:
 
 
 def tune_process() -> None:
-    """For a process that is the server's alone.
-
-    A full garbage collection visits every entry, which at a million takes a large part of a second. So what survives
-    a slow one is frozen, and later ones visit only what is newer. Reference counting still frees frozen objects.
-    """
+    """For a process that is the server's alone."""
     if sys.platform != "win32":
         import resource
 
@@ -53,15 +46,3 @@ def tune_process() -> None:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 3 * limits.MIB // 2)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 8 * limits.MIB)
     sys.setswitchinterval(0.0005)
-    started = 0.0
-
-    def freeze_after_slow_collection(phase: str, info: dict[str, int]) -> None:
-        nonlocal started
-        if phase == "start":
-            started = time.perf_counter()
-        elif info["generation"] == 2 and time.perf_counter() - started > _SLOW_COLLECTION_SECONDS:
-            gc.freeze()
-
-    gc.freeze()
-    gc.set_threshold(4000, 2, 1)
-    gc.callbacks.append(freeze_after_slow_collection)

@@ -49,6 +49,8 @@ class Store:
         self._writer = ThreadPoolExecutor(1, "hotkv-commit")
         self._readers = ThreadPoolExecutor(2, "hotkv-report")
         self._encode = codec.Encoder().encode
+        # A batch is held several times over on its way to disk, outside maxmemory's count.
+        self._most_bytes = min(_MOST_BYTES, engine.memory.limit // 64)
         self._started = 0
         self._started_at = 0.0
         self._wanted = 0
@@ -86,11 +88,11 @@ class Store:
 
     def check_backlog(self) -> None:
         changes = self._changes
-        if len(changes.rows) >= _EARLY_ROWS or changes.bulk_bytes >= _MOST_BYTES:
+        if len(changes.rows) >= _EARLY_ROWS or changes.bulk_bytes >= self._most_bytes:
             self.crowded |= (
                 self.ticket() > self.committed
                 and self.keeps_rows
-                and (len(changes.rows) >= _MOST_ROWS or changes.bulk_bytes >= _MOST_BYTES)
+                and (len(changes.rows) >= _MOST_ROWS or changes.bulk_bytes >= self._most_bytes)
             )
 
     async def flush(self) -> None:
@@ -161,7 +163,7 @@ class Store:
                     batch.deleted.append(row_id)
                 else:
                     slot = row_id & SLOT_MASK if row_id > 0 else EVERY_SHARD
-                    batch.rows.append((row_id, slot, row.kind.value, encode(row.fields())))
+                    batch.rows.append((row_id, slot, int(row.kind), encode(row.fields())))
         batch.cells = [history.to_record(cell) for cell in self._history.changed.values()]
         batch.erased_buckets = [history.to_text(name) for name in self._history.erased]
         changes.rows, changes.bulk_bytes, self._history.changed, self._history.erased = {}, 0, {}, []
