@@ -28,8 +28,16 @@ HIT = "hit"
 _REJECTED = "rejected"
 _SAME_QUESTION_COSINE = 0.99
 _FEW = 8
+_VERDICTS_PER_TURN = 3
 _REJECTIONS_PER_ENTRY = 64
 _RESTORE_BATCH = 4096
+
+
+Refused = dict[SemanticEntry, str]
+
+
+class UnfinishedError(Exception):
+    """The guard has had the loop for long enough. Nothing has been counted."""
 
 
 class Question(NamedTuple):
@@ -87,10 +95,12 @@ class SemanticNamespace(Namespace[SemanticShelf]):
                 "bring the earlier model back, or DROP the namespace and CREATE it again"
             )
 
-    def get(self, question: Question, threshold: float | None, now: int) -> Match | None:
-        """Counts a hit or a miss."""
+    def get(
+        self, question: Question, threshold: float | None, now: int, refused: Refused | None = None
+    ) -> Match | None:
+        """Counts a hit or a miss. Given `refused`, it may raise UnfinishedError instead, to be called again with it."""
         started = perf_counter_ns()
-        match = self._find(question, self.threshold if threshold is None else threshold, now)
+        match = self._find(question, self.threshold if threshold is None else threshold, now, refused)
         if match is None:
             self.count("misses")
         else:
@@ -164,7 +174,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
                 entry.slot = slot
             self._unindexed.clear()
 
-    def _find(self, question: Question, threshold: float, now: int) -> Match | None:
+    def _find(self, question: Question, threshold: float, now: int, refused: Refused | None) -> Match | None:
         index = self.shelf.index
         probe = index.probe(question.vector)
         if question.text:
@@ -174,10 +184,13 @@ class SemanticNamespace(Namespace[SemanticShelf]):
                 if similarity >= threshold and entry.expires_ms > now:
                     return Match(entry, similarity)
         # Finding several costs far more than finding the nearest, so the others are sought only if it is refused.
-        verdicts: dict[SemanticEntry, str] = {}
+        verdicts: Refused = {} if refused is None else refused
+        pause_at = len(verdicts) + _VERDICTS_PER_TURN
         for count in 1, limits.GUARD_CANDIDATES:
-            for similarity, entry in self._nearest(probe, question.scope, threshold, count, now):
+            for similarity, entry in self._nearest(probe, question.scope, threshold, count, now, quick=count > 1):
                 if entry not in verdicts:
+                    if refused is not None and pause_at <= len(verdicts) < limits.GUARD_CANDIDATES:
+                        raise UnfinishedError
                     verdicts[entry] = self._verdict(question, probe, entry, similarity)
                     if verdicts[entry] == HIT:
                         return Match(entry, similarity)
@@ -188,10 +201,10 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         return None
 
     def _nearest(
-        self, probe: Probe, scope: bytes, threshold: float, count: int, now: int
+        self, probe: Probe, scope: bytes, threshold: float, count: int, now: int, quick: bool = False
     ) -> list[tuple[float, SemanticEntry]]:
         while True:
-            found = self.shelf.index.nearest(probe, scope, threshold, count)
+            found = self.shelf.index.nearest(probe, scope, threshold, count, quick)
             expired = [entry for _, entry in found if entry.expires_ms <= now]
             if not expired:
                 return found

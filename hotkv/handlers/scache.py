@@ -1,11 +1,12 @@
 """SCACHE: the semantic cache."""
 
+import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
 from hotkv import limits
 from hotkv.cache.namespace import Answer
-from hotkv.cache.semantic import Question, SemanticNamespace
+from hotkv.cache.semantic import Question, SemanticNamespace, UnfinishedError
 from hotkv.errors import InvalidArgumentError
 from hotkv.handlers import caches
 from hotkv.handlers.arguments import (
@@ -24,7 +25,7 @@ from hotkv.handlers.arguments import (
 from hotkv.handlers.caches import DEFAULT_EXPIRY, ConfigAction, ExpiryOptions, LabelKind, Tags
 from hotkv.handlers.command import Effect, command
 from hotkv.handlers.replies import OK, Reply, decimal
-from hotkv.handlers.session import Session
+from hotkv.handlers.session import Session, Wait
 from hotkv.handlers.usage import UsageOptions
 
 _DEFAULT_EMBEDDER = "default"
@@ -150,7 +151,14 @@ def get(
     if vector is None and not text:
         raise InvalidArgumentError("give a vector, or TEXT and a query that is not empty")
     namespace = s.engine.caches.semantic.get(ns)
-    match = namespace.get(_question(s, namespace, vector, text, scope), threshold, s.now) if namespace else None
+    if namespace is None:
+        return None
+    refused = s.prepared.get("refused", {}) if text and not s.executing else None
+    try:
+        match = namespace.get(_question(s, namespace, vector, text, scope), threshold, s.now, refused)
+    except UnfinishedError:
+        s.prepared["refused"] = refused
+        raise Wait(asyncio.ensure_future(asyncio.sleep(0))) from None
     if match is None:
         return None
     reply = match.entry.response, decimal(match.similarity)

@@ -255,3 +255,11 @@ def test_a_default_threshold_that_counts_on_the_guard_rises_without_it(hotkv_ser
     assert float(guarded) < float(kv("SCACHE.CONFIG faq GET")["threshold"]) == 0.9
     kv("SCACHE.THRESHOLD faq", guarded)
     assert kv("SCACHE.CONFIG faq GET")["threshold"] == guarded
+
+
+def test_many_refused_candidates_give_way_to_a_farther_one_and_count_once(kv):
+    for rank, days in enumerate([7, 14, 21, 28, 30, 60, 90, 45]):
+        kv(f"SCACHE.SET ns 'Can I get a refund after {days} days?' {days} {at_cosine(0.99 - rank / 100)}")
+    assert kv("SCACHE.GET ns 1 0 TEXT 'Can I get a refund after forty-five days?'")[0] == "45"
+    assert kv("SCACHE.GET ns 1 0 TEXT 'Can I get a refund after 3 days?'") is None
+    assert pick(kv("SCACHE.STATS ns"), "hits misses guard_refusals") == (1, 1, 1)

@@ -24,6 +24,7 @@ EXACT_ENTRIES = 2048
 SCORED_BYTES = 16 * MIB
 SCORED_ENTRIES = 12_000
 """One shortlist stays within both of these."""
+QUICKLY_SCORED = 100
 SLICE_COMPONENTS = 300_000
 SLICE_ENTRIES = 192
 """One slice of upkeep stays within both of these."""
@@ -82,11 +83,11 @@ class Scope:
         if self._sketches is not None and self.small:
             self._sketches, self._built_size = None, 0
 
-    def rank(self, probe: Probe, ranking: Ranking) -> None:
+    def rank(self, probe: Probe, ranking: Ranking, quick: bool) -> None:
         rows, metric = self._view(), self._vectors.metric
         if self._sketches is not None:
-            most = min(SCORED_ENTRIES, SCORED_BYTES // metric.width)
-            if Search(self._sketches, rows, metric.query_point(probe), ranking).run(most):
+            most = QUICKLY_SCORED if quick else min(SCORED_ENTRIES, SCORED_BYTES // metric.width)
+            if Search(self._sketches, rows, metric.query_point(probe), ranking).run(most) or quick:
                 return
             if metric.ranks_by_angle:  # The rest look worse than all of those, but sketches can tie.
                 rows = rows[self._vectors.identical(rows, probe)[: ranking.count]]

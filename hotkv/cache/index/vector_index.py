@@ -92,16 +92,19 @@ class VectorIndex(Generic[Item]):
             del self._scopes[members.name]
         self._plan_upkeep(members)
 
-    def nearest(self, probe: Probe, scope: bytes, threshold: float, count: int) -> list[tuple[float, Item]]:
+    def nearest(
+        self, probe: Probe, scope: bytes, threshold: float, count: int, quick: bool = False
+    ) -> list[tuple[float, Item]]:
         """Up to `count` entries of the scope, with their similarities, that reach the threshold. Nearest first.
 
-        The work grows with the distance of the last one, so ask for no more than are needed.
+        The work grows with the distance of the last one, so ask for no more than are needed. A `quick` search
+        stops at a short list, and in a crowd may pass over some that are nearer.
         """
         members = self._scopes.get(scope)
         if members is None:
             return []
         ranking = Ranking(self._vectors, probe, threshold, count)
-        members.rank(probe, ranking)
+        members.rank(probe, ranking, quick)
         found = []
         for distance, row in ranking.best:
             similarity = self._metric.similarity(distance)
