@@ -60,7 +60,7 @@ class Contest:
 
     def race(self, work: str, loads: dict[str, tuple[Process, Sequence]], pipeline: int, target: float | None) -> int:
         """Returns how many requests each server got."""
-        requests = 480_000 if pipeline > 1 else 120_000
+        requests = 480_000 if pipeline > 1 else 100_000
         run = partial(
             harness.throughput, requests=requests, pipeline=pipeline, core=LOAD_CORE if self._pinned else None
         )
@@ -119,12 +119,15 @@ def plain_keys(contest: Contest) -> None:
         for server in servers.values():
             harness.send_all(server.client(), (("SET", f"key:{n:012d}", ANSWER) for n in range(ENTRIES)))
         gets = {name: (server, ["GET", "key:__rand_int__"]) for name, server in servers.items()}
-        changing = f"__rand_int__{ANSWER[12:].decode()}"
-        sets = {name: (server, ["SET", "key:__rand_int__", changing]) for name, server in servers.items()}
+        # redis-benchmark's own SET sends one value over and over, which SQLite notices and does not write again.
+        same, changing = (
+            {name: (server, ["SET", "key:__rand_int__", value]) for name, server in servers.items()}
+            for value in (ANSWER.decode(), f"__rand_int__{ANSWER[12:].decode()}")
+        )
         contest.race("Plain GET", gets, 16, 0.6)
         contest.race("Plain GET", gets, 1, 0.9)
-        contest.race("Plain SET", sets, 1, 0.9)
-        contest.race("Plain SET", sets, 16, None)
+        contest.race("Plain SET, same value", same, 1, 0.9)
+        contest.race("Plain SET, new value", changing, 1, 0.9)
         for server in servers.values():
             assert server.client().get(f"key:{0:012d}")[12:] == ANSWER[12:] and server.client().dbsize() == ENTRIES
 

@@ -146,9 +146,10 @@ class VectorSet:
         self.effort = min(effort for effort, recall in recalls.items() if recall >= max(recalls.values()) - 0.002)
         return recalls[self.effort]
 
-    def lookup(self, vector: bytes, tuned: bool = True) -> int | None:
+    def lookup(self, vector: bytes, least_effort: bool = True, threaded: bool = False) -> int | None:
         # NOTHREAD saves handing each query to another thread. Redis's score is (1 + cosine) / 2.
-        options = "WITHSCORES", "WITHATTRIBS", "COUNT", 1, *(("EF", self.effort, "NOTHREAD") if tuned else ())
+        options = ["WITHSCORES", "WITHATTRIBS", "COUNT", 1]
+        options += ["EF", self.effort] * least_effort + ["NOTHREAD"] * (not threaded)
         _, score, attribute = self.client.execute_command("VSIM", "vectors", "FP32", vector, *options)
         return int(attribute[1:-1]) if 2 * float(score) - 1 >= THRESHOLD - 0.001 else None
 
@@ -184,10 +185,11 @@ def beside_redis(kind: str, workload: Workload) -> None:
             report(Row.alone(f"Resident memory per entry beyond its text, {what}", "B", entry_bytes, target=3600))
             report_recall(what, exam, ours)
             their_recall = theirs.tune(exam)
-            untuned_us = exam.median_us(partial(theirs.lookup, tuned=False))
+            threaded_us = exam.median_us(partial(theirs.lookup, threaded=True))
+            untuned_us = exam.median_us(partial(theirs.lookup, least_effort=False, threaded=True))
             tuning = f"VSIM with NOTHREAD and EF {theirs.effort}, recall {their_recall:.2%}"
             for each, which, target, note in (
-                (exam, "", 3, f"{tuning}; at its defaults it takes {untuned_us:.0f} µs"),
+                (exam, "", 3, f"{tuning}; {threaded_us:.0f} µs without NOTHREAD, {untuned_us:.0f} µs at its defaults"),
                 (strangers, ", mostly misses", None, tuning),
             ):
                 row = Row(f"SCACHE.GET against VSIM, {what}{which}", "µs", target=target, note=note)
