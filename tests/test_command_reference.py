@@ -1,4 +1,4 @@
-"""Runs the transcripts of commands/*.md through redis-cli.
+"""Runs the transcripts of the README and commands/*.md through redis-cli.
 
 Each page gets a fresh server, and each `console` block a connection. In a block, a line that starts with `> ` is typed,
 a line such as `# 90 seconds later` advances the server's clock (and reconnects), and the rest is what redis-cli prints.
@@ -18,7 +18,8 @@ from hotkv.server.commands import TABLE
 from hotkv.testing import EmbeddedServer
 from tests.support import tool
 
-PAGES = sorted((Path(__file__).parents[1] / "commands").glob("*.md"))
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("commands/*.md"))]
 START = datetime(2027, 3, 10, 12, tzinfo=UTC)
 
 
