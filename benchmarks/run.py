@@ -28,7 +28,8 @@ PAGE = DOCS / "performance.md"
 SECTIONS = {
     "throughput": ["throughput"],
     "unpinned": ["throughput --unpinned --rounds 3"],
-    "vectors": ["vectors {banking77}"],
+    "vectors": ["vectors {banking77} --only real clusters"],
+    "recall": ["vectors {banking77} --only gptcache recall million"],
     "scale": ["scale", "text {banking77}"],
     "robustness": ["robustness"],
     "promises": ["crashes", "eviction"],

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+import faiss
 import numpy as np
 import redis
 
@@ -212,6 +213,7 @@ def gptcache_lookup(entries: Floats, folder: str) -> Lookup:
         from gptcache.similarity_evaluation.distance import SearchDistanceEvaluation
     except ImportError as error:
         raise SystemExit(f"{error}: install gptcache and sqlalchemy") from error
+    faiss.omp_set_num_threads(1)  # On one core, more threads would spin against each other.
     numbers, cache = range(len(entries)), Cache()
     manager = manager_factory(
         "sqlite,faiss",

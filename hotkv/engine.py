@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from hotkv.cache.caches import Caches
 from hotkv.cache.index import Background
-from hotkv.errors import HotKVError
 from hotkv.expiry import NEVER
 from hotkv.keyspace import Keyspace
 from hotkv.ledger.books import Ledger
@@ -54,6 +53,7 @@ class Engine:
             self.ledger.tick(now, _ITEMS_PER_TICK)
             | self.caches.tick(now, elapsed_ms, _ITEMS_PER_TICK)
             | self.keyspace.tick(now, _ITEMS_PER_TICK)
+            | self.evict_excess(now, _ITEMS_PER_TICK // 4)
         )
 
     def warm_up(self, now: int) -> None:
@@ -61,14 +61,12 @@ class Engine:
         self.ledger.prices.find("gpt-4o", now)
         self.caches.guard.refusal("one question", b"", "another question", b"", 1)
 
-    def make_room(self, size: int, now: int) -> None:
-        """Evicts cache entries, and after them plain keys that have a TTL."""
-        memory = self.memory
-        if memory.kept + size <= memory.limit:
-            while memory.used + size > memory.limit and (self.caches.store.evict(now) or self.keyspace.evict(now)):
-                pass
-        if memory.used + size > memory.limit:
-            raise HotKVError("command not allowed when used memory > 'maxmemory'.", "OOM")
+    def evict_excess(self, now: int, most: int = NEVER) -> bool:
+        """Evicts cache entries, and after them plain keys that have a TTL. True while more must go."""
+        for _ in range(most):
+            if self.memory.used <= self.memory.limit or not (self.caches.store.evict(now) or self.keyspace.evict(now)):
+                return False
+        return True
 
     def save_progress(self, shard: int = 0) -> None:
         self.changes.save(Progress(-1 - shard, self.changes.sequence, self.steady_ms))

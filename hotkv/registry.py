@@ -32,8 +32,10 @@ class Registry(dict[bytes, T]):
 
     def new_id(self, name: bytes, creator: str, bounded: bool = True) -> int:
         check_name(name)
-        if bounded and self._per_user[creator] >= limits.NAMES_PER_USER:
-            raise HotKVError(f"this user has made {limits.NAMES_PER_USER:,} {self._noun}s: drop one first")
+        if bounded:
+            self._memory.check_room(self._item_bytes)
+            if self._per_user[creator] >= limits.NAMES_PER_USER:
+                raise HotKVError(f"this user has made {limits.NAMES_PER_USER:,} {self._noun}s: drop one first")
         return self._changes.new_id(slot_of(name))
 
     def add(self, item: T) -> T:

@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, ClassVar, Protocol
 
+from hotkv.errors import HotKVError
+
 SLOT_BITS = 14
 SLOT_MASK = (1 << SLOT_BITS) - 1
+_ROW_BYTES = 512
 
 Fields = Sequence[Any]
 
@@ -76,3 +79,8 @@ class Memory:
     @property
     def used(self) -> int:
         return self.kept + self.evictable
+
+    def check_room(self, size: int) -> None:
+        """Refuses what would not fit even after evicting everything."""
+        if self.kept + size + _ROW_BYTES > self.limit:
+            raise HotKVError("command not allowed when used memory > 'maxmemory'.", "OOM")

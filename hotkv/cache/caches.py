@@ -85,6 +85,7 @@ class Caches:
         if namespace := family.get(name):
             namespace.flush(now)
             family.remove(namespace)
+            del namespace.shelf.namespace  # The collector may have frozen that cycle.
         return namespace is not None
 
     def tick(self, now: int, elapsed_ms: int, most: int) -> bool:
@@ -122,7 +123,7 @@ class Caches:
 
     def finish_restoring(self) -> None:
         for namespace in self.semantic.values():
-            namespace.finish_restoring()
+            namespace.index_restored(last=True)
         self.store.eviction.earliest = self._changes.sequence - self.store.count
         self._restored_namespaces.clear()
         self._restored_entries.clear()

@@ -76,9 +76,13 @@ class Leases:
             grant = next((each for each in grants if each not in self._holder_only), None)
         if grant is None:
             return not must_hold
+        fresh = grant.admits(labels)
         _wake(grants[-1])
         self._end(grant, holder)
-        return grant.admits(labels)
+        # A holder that asked again after giving up has later grants, which this answer ends too.
+        for later in [each for each in grants if each.holder == holder]:
+            (self._forget if fresh else self._lapse)(later)
+        return fresh
 
     def admit(self, subject: Subject, labels: list[Label]) -> bool:
         """Whether the subject is leased, and an answer with these labels would be stored whoever sent it."""

@@ -161,15 +161,15 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         contents = self._restored_contents(expires_ms, usage, extras)
         entry = self._entry(row_id, query, response, contents, notes, rejections and Rejections(*rejections))
         self.store.add(entry)
-        self._unindexed.append((entry, vector))
         if len(self._unindexed) >= _RESTORE_BATCH:
-            self.finish_restoring()
+            self.index_restored(last=False)
+        self._unindexed.append((entry, vector))
         return entry
 
-    def finish_restoring(self) -> None:
+    def index_restored(self, last: bool) -> None:
         if self._unindexed:
             entries, vectors = zip(*self._unindexed, strict=True)
-            slots = self.shelf.index.restore(entries, vectors, [entry.extras.scope for entry in entries])
+            slots = self.shelf.index.restore(entries, vectors, [entry.extras.scope for entry in entries], last)
             for entry, slot in zip(entries, slots, strict=True):
                 entry.slot = slot
             self._unindexed.clear()

@@ -61,7 +61,7 @@ def resume(s: Session, name: Name) -> Reply:
     return s.engine.ledger.budgets.pause(name, False)
 
 
-@command("LLMBUDGET.CONSUME", Effect.DURABLE, grows=True)
+@command("LLMBUDGET.CONSUME", Effect.DURABLE)
 def consume(
     s: Session, name: Name, tokens: TokenCount, usd: Charge, *, usage: UsageOptions = None, id_: CallId | None = None
 ) -> Reply:
@@ -69,7 +69,7 @@ def consume(
     return s.engine.ledger.spending.consume(name, tokens, usd, usage, id_, s.user.name, s.now)
 
 
-@command("LLMBUDGET.RESERVE", Effect.DURABLE, grows=True)
+@command("LLMBUDGET.RESERVE", Effect.DURABLE)
 def reserve(
     s: Session,
     name: Name,

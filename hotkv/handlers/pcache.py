@@ -139,4 +139,4 @@ def _take_or_await_lease(s: Session, namespace: ExactNamespace, prompt: bytes, s
     if running and not s.executing:
         over = asyncio.get_running_loop().create_future()
         running.waiters.append(lambda: over.set_result(None))
-        raise Wait(over)
+        raise Wait(over, for_peer=True)

@@ -92,12 +92,12 @@ def moment(amount: int, unit_ms: int, since_ms: int, command: str, least: int = 
 
 
 def pair_up(s: Session, words: Sequence[bytes], overhead_bytes: int) -> list[tuple[bytes, bytes]]:
-    """Names and values that are sure to be stored whole. The gate made room for their bytes, but for one row only."""
+    """Names and values that are sure to be stored whole. The gate counted their bytes, but only one row."""
     if len(words) == 2:
         check_key(words[0])
         return [(words[0], words[1])]
     check_key(max(words[::2], key=len))
-    s.engine.make_room(sum(map(len, words)) + overhead_bytes * len(words) // 2, s.now)
+    s.engine.memory.check_room(sum(map(len, words)) + overhead_bytes * len(words) // 2)
     return list(zip(words[::2], words[1::2], strict=True))
 
 

@@ -18,8 +18,10 @@ T = TypeVar("T")
 class Wait(Exception):
     """Raised before anything has changed. The request runs again, from the gate, when the future is done."""
 
-    def __init__(self, future: asyncio.Future[Any]) -> None:
+    def __init__(self, future: asyncio.Future[Any], for_peer: bool = False) -> None:
         self.future = future
+        self.for_peer = for_peer
+        """It waits for another client, and is dropped if its own hangs up."""
 
 
 @dataclass(frozen=True, slots=True)

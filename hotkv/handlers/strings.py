@@ -187,9 +187,7 @@ def set_range(s: Session, key: Name, offset: Integer, value: bytes) -> Reply:
     if not value:
         return length
     _check_length(end := offset + len(value))
-    s.engine.make_room(max(end - length, 0), s.now)
-    if _length(s, key) < length:  # Making room evicted this very key.
-        s.engine.make_room(end, s.now)
+    s.engine.memory.check_room(max(end - length, 0))
     return s.engine.keyspace.write_at(key, offset, value)
 
 

@@ -16,6 +16,7 @@ from hotkv.rows import Changes, Fields, Kind
 
 FULL_RATE = 10**12
 _REMEMBERED_SPELLINGS = 10_000
+_UNPRICED_MS = 60_000
 
 
 class Usage(NamedTuple):
@@ -143,4 +144,4 @@ class PriceTable:
         if model and (builtin := self._catalog.price(spelling, now)):
             # A time-of-day price is looked up again after the clock steps back.
             return Listing(model, builtin[0], False, now - 1000, builtin[1])
-        return Listing(model, None)
+        return Listing(model, None, False, now - 1000, now + _UNPRICED_MS)

@@ -90,6 +90,7 @@ class Receipts:
         return self._per_user[user]
 
     def check_room(self, user: str) -> None:
+        self._memory.check_room(_RECEIPT_BYTES)
         if self._per_user[user] >= limits.IDS_PER_USER:
             raise HotKVError(f"this user has {limits.IDS_PER_USER:,} remembered ids: retry as they expire")
 

@@ -43,7 +43,8 @@ class Connection(asyncio.Protocol):
         self._held_since = 0.0
         self._busy = False
         """Something else will call `_proceed`, so new input only queues up."""
-        self._waiting = self._output_full = self._reading_paused = self._ended = self._lost = False
+        self._waiting = self._waiting_for_peer = False
+        self._output_full = self._reading_paused = self._ended = self._lost = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         server, self._transport = self._server, cast(asyncio.Transport, transport)
@@ -80,7 +81,7 @@ class Connection(asyncio.Protocol):
         """A client that only closed its sending side still gets its replies."""
         self._ended = True
         self.client.engine.caches.leases.release_held_by(self.client.id)
-        if not self._busy:
+        if not self._busy or self._waiting_for_peer:
             self._finish()
         return self._transport.get_extra_info("sslcontext") is None
 
@@ -150,7 +151,7 @@ class Connection(asyncio.Protocol):
             except HotKVError as error:
                 encoded = encode(error, client.resp3)
             except Wait as wait:
-                self._waiting = True
+                self._waiting, self._waiting_for_peer = True, wait.for_peer
                 wait.future.add_done_callback(self._wait_over)
                 stopped = len(requests) - remaining.__length_hint__()  # type: ignore[attr-defined]
                 break
@@ -177,7 +178,7 @@ class Connection(asyncio.Protocol):
     def _pause(self) -> None:
         """Arranges for `_proceed` to be called when more can run."""
         self._busy = True
-        if self.client.closing:
+        if self.client.closing or (self._ended and self._waiting_for_peer):
             self._finish()
         elif not self._waiting:
             self._parser.trusted = self.client.user is not NOBODY
@@ -213,7 +214,7 @@ class Connection(asyncio.Protocol):
     def _wait_over(self, future: asyncio.Future[Any]) -> None:
         if not future.cancelled():
             future.exception()  # The handler raises it, if the client is still there.
-            self._waiting = False
+            self._waiting = self._waiting_for_peer = False
             self._proceed()
 
     def _queue_input(self, data: bytes) -> None:

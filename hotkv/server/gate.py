@@ -18,7 +18,6 @@ _QUEUED = status("QUEUED")
 _CLEARED_NAMES = 64
 _SLOWLOG_ENTRIES = 128
 _YIELD_AFTER_NS = 500_000
-_ROW_OVERHEAD_BYTES = 512
 
 
 class SlowCommand(NamedTuple):
@@ -61,8 +60,12 @@ class Gate:
             self.admit_write(client, request if command.grows else None)
         started = perf_counter_ns()
         reply = command.run(client, request)
-        if writes and (command.durable or self._always_durable):
-            client.needs_commit = True
+        if writes:
+            client.needs_commit |= command.durable or self._always_durable
+            # Only now, so that a refused command evicts nothing.
+            memory = client.engine.memory
+            if memory.kept + memory.evictable > memory.limit:
+                client.engine.evict_excess(client.now)
         elapsed_ns = perf_counter_ns() - started
         if elapsed_ns >= self._notable_ns:
             self._note_slow(client, command, request, elapsed_ns)
@@ -77,8 +80,8 @@ class Gate:
         if store.crowded and not client.executing:
             raise Wait(store.next_commit())
         memory = client.engine.memory
-        if growth is not None and memory.kept + memory.evictable + limits.REQUEST_BYTES > memory.limit:
-            client.engine.make_room(sum(map(len, growth)) + _ROW_OVERHEAD_BYTES, client.now)
+        if growth is not None and memory.kept + limits.REQUEST_BYTES > memory.limit:
+            memory.check_room(sum(map(len, growth)))
 
     def _check(self, client: Client, request: list[bytes]) -> Command:
         """Also queues the request, inside MULTI. A refusal there dooms the transaction."""

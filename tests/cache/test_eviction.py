@@ -74,3 +74,26 @@ def test_under_maxmemory_both_caches_and_all_namespaces_compete_and_the_books_st
 def test_eviction_saves_more_dollars_than_lru():
     trace = eviction.make_trace(seed=0, entries=2000, requests=30_000)
     assert eviction.saved_by_hotkv(trace) > 1.2 * eviction.saved_by_lru(trace)
+
+
+def test_a_refused_write_evicts_nothing():
+    with EmbeddedServer(maxmemory="1MiB") as server:
+        kv = caller(server)
+        kv("PCACHE.CREATE ns")
+        fill(kv, "ns", 80, response="a" * 10_000)
+        assert "not found" in kv.error("PCACHE.SET typo q", "a" * 900_000)
+        assert kv("PCACHE.STATS ns")["entries"] == 80
+
+
+def test_a_full_server_admits_no_new_id_but_answers_retries():
+    with EmbeddedServer(maxmemory="1MiB") as server:
+        kv = caller(server)
+        kv("LLMBUDGET.SET cap 0 0 0")
+        admitted = "LLMBUDGET.CONSUME cap 1 0 ID first", "LLMBUDGET.RESERVE cap first 1 0"
+        assert list(map(kv, admitted)) == [1, 1]
+        batch = kv.client.pipeline(transaction=False)
+        for number in range(3000):
+            batch.execute_command("LLMBUDGET.SETTLE", "cap", number, 0, 0)
+        batch.execute()
+        assert "maxmemory" in kv.error("LLMBUDGET.RESERVE cap second 1 0")
+        assert list(map(kv, admitted)) == [1, 1]

@@ -155,3 +155,21 @@ def test_a_leased_semantic_entry_is_stored_only_while_the_exact_lease_is_fresh(k
     kv(f"PCACHE.{between}")
     assert kv("SCACHE.SET ns question a 1 TAG t LEASED q s") == "OK"
     assert bool(kv("SCACHE.GET ns 1")) == stored
+
+
+def test_an_answer_ends_the_lease_of_a_holder_that_asked_twice(server, kv):
+    kv(LEASE)
+    server.advance(6)
+    kv(LEASE)
+    kv("PCACHE.SET ns q old TAG t")
+    kv("PCACHE.INVALIDATE ns TAG t")
+    assert caller(server, socket_timeout=2, retry=None)(LEASE) is None
+    assert [kv("PCACHE.SET ns q new TAG t"), kv("PCACHE.GET ns q")] == ["OK", "new"]
+
+
+def test_a_waiter_that_hung_up_is_no_hit(server, kv):
+    kv(LEASE)
+    start_waiting(server).disconnect()
+    eventually(lambda: kv.client.info("clients")["connected_clients"] == 1)
+    kv(f"PCACHE.SET ns q a {USAGE}")
+    assert kv("PCACHE.STATS ns")["hits"] == 0

@@ -128,8 +128,10 @@ class VectorIndex(Generic[Item]):
     def dump(self, slot: int) -> bytes:
         return self._vectors.dump(self._row_of[slot])
 
-    def restore(self, items: Sequence[Item], dumps: Sequence[bytes], scopes: Sequence[bytes]) -> list[int]:
-        """Adds dumped entries, and does all the upkeep that they call for before it returns."""
+    def restore(
+        self, items: Sequence[Item], dumps: Sequence[bytes], scopes: Sequence[bytes], last: bool = True
+    ) -> list[int]:
+        """Adds dumped entries. With the last of them it does all the upkeep that they call for."""
         if not items:
             return []
         self._vectors.restore(dumps)
@@ -142,6 +144,7 @@ class VectorIndex(Generic[Item]):
             slots.append(self._enter(item, members, len(members.rows) + len(rows) - 1))
         for members, rows in arrivals.items():
             members.extend(rows)
+        for members in self._scopes.values() if last else ():
             if members.stale and members not in self._rebuilds:
                 for _ in members.rebuild(None):
                     pass
