@@ -85,6 +85,8 @@ class Caches:
         if namespace := family.get(name):
             namespace.flush(now)
             family.remove(namespace)
+            if family is self.exact:
+                self.leases.lapse_all(name)
             del namespace.shelf.namespace  # The collector may have frozen that cycle.
         return namespace is not None
 

@@ -100,6 +100,10 @@ class Leases:
         for grant in self._by_namespace.get(namespace, ()):
             grant.invalidated.add(label if len(grant.invalidated) < _INVALIDATIONS_PER_GRANT else None)
 
+    def lapse_all(self, namespace: bytes) -> None:
+        for grant in self._by_namespace.get(namespace, ()):
+            self._lapse(grant)
+
     def tick(self, now: int) -> None:
         if self._schedule.next_ms > now:
             return

@@ -105,13 +105,13 @@ class EntryStore:
 
     def _clear_retired(self, most: int) -> bool:
         """True if there was anything to clear."""
-        if not self._retired:
-            return False
-        entries = self._retired[-1].entries
-        for _ in range(min(most, len(entries))):
-            self.remove(entries.popitem()[1])
-        if not entries:
-            self._retired.pop().close()
+        for step in range(most):
+            if not self._retired:
+                return step > 0
+            if entries := self._retired[-1].entries:
+                self.remove(entries.popitem()[1])
+            else:
+                self._retired.pop().close()
         return True
 
     def _price_late(self, entry: Entry, now: int) -> bool:

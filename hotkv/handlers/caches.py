@@ -1,7 +1,7 @@
 """Arguments and replies that PCACHE and SCACHE share."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
@@ -10,7 +10,7 @@ from hotkv.errors import InvalidArgumentError
 from hotkv.expiry import NEVER
 from hotkv.handlers.arguments import Label, Options, Seconds, one_of, whole
 from hotkv.handlers.replies import OK, Record, Reply
-from hotkv.handlers.session import Session
+from hotkv.handlers.session import Reason, Session, Wait
 from hotkv.ledger.money import format_usd
 from hotkv.providers.tokens import Tokens
 
@@ -42,7 +42,7 @@ DEFAULT_EXPIRY = Expiry()
 
 
 def invalidate(s: Session, namespace: Namespace[Any], kind: str, value: bytes) -> Reply:
-    return _in_slices(s, namespace.invalidate((kind, value), s.now))
+    return _in_slices(s, namespace.invalidate((kind, value), s.now), int)
 
 
 def configure(s: Session, namespace: Namespace[Any], **settings: object) -> Reply:
@@ -50,8 +50,7 @@ def configure(s: Session, namespace: Namespace[Any], **settings: object) -> Repl
     changed = {name: value for name, value in settings.items() if value is not None}
     if not changed:
         raise InvalidArgumentError(f"CONFIG SET takes one of {', '.join(settings).upper()} and its value")
-    _in_slices(s, namespace.configure(changed, s.now))
-    return OK
+    return _in_slices(s, namespace.configure(changed, s.now), lambda _: OK)
 
 
 def check_no_settings(*settings: object) -> None:
@@ -59,20 +58,20 @@ def check_no_settings(*settings: object) -> None:
         raise InvalidArgumentError("CONFIG GET takes no options")
 
 
-def _in_slices(s: Session, slices: Iterator[int]) -> int:
-    """Their sum. A large job lets other clients in between its slices, except inside EXEC, and replies at its end."""
+def _in_slices(s: Session, slices: Iterator[int], reply: Callable[[int], Reply]) -> Reply:
+    """Replies from their sum. A large job lets other clients in between its slices, except inside EXEC."""
 
-    async def finish(total: int) -> int:
+    async def finish(total: int) -> Reply:
         for count in slices:
             total += count
             s.store.check_backlog()
             await (s.store.next_commit() if s.store.crowded else asyncio.sleep(0))
-        return total
+        return reply(total)
 
-    first = [] if "slices" in s.prepared else list(islice(slices, None if s.executing else _SLICES_AT_ONCE))
-    if "slices" not in s.prepared and (s.executing or len(first) < _SLICES_AT_ONCE):
-        return sum(first)
-    return s.need("slices", lambda: finish(sum(first)))
+    first = list(islice(slices, None if s.executing else _SLICES_AT_ONCE))
+    if s.executing or len(first) < _SLICES_AT_ONCE:
+        return reply(sum(first))
+    raise Wait(asyncio.ensure_future(finish(sum(first))), Reason.COMPLETION)
 
 
 def savings(namespace: Namespace[Any]) -> Record:

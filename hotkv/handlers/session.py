@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hotkv.engine import Engine
@@ -15,13 +16,22 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class Reason(Enum):
+    PREPARATION = auto()
+    LEASE = auto()
+    """Another caller's answer. The wait is dropped if this client hangs up."""
+    OWN_LEASE = auto()
+    """That, of a caller who leased on this same connection. Its answer may come here, so further requests end it."""
+    COMPLETION = auto()
+    """The rest of a durable job that has begun. The future gives the reply, and the request does not run again."""
+
+
 class Wait(Exception):
     """Raised before anything has changed. The request runs again, from the gate, when the future is done."""
 
-    def __init__(self, future: asyncio.Future[Any], for_peer: bool = False) -> None:
+    def __init__(self, future: asyncio.Future[Any], reason: Reason = Reason.PREPARATION) -> None:
         self.future = future
-        self.for_peer = for_peer
-        """It waits for another client, and is dropped if its own hangs up."""
+        self.reason = reason
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from hotkv import limits
 from hotkv.errors import HotKVError, ProtocolError
 from hotkv.handlers.replies import Reply
 from hotkv.handlers.resp import BULK_HEADERS, SMALL_BYTES, ReplyTooLargeError, encode
-from hotkv.handlers.session import Wait
+from hotkv.handlers.session import Reason, Wait
 from hotkv.server.client import Client
 from hotkv.server.requests import HttpRequestError, Request, RequestParser
 from hotkv.server.users import NOBODY
@@ -43,7 +43,7 @@ class Connection(asyncio.Protocol):
         self._held_since = 0.0
         self._busy = False
         """Something else will call `_proceed`, so new input only queues up."""
-        self._waiting = self._waiting_for_peer = False
+        self._wait: Wait | None = None
         self._output_full = self._reading_paused = self._ended = self._lost = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -61,6 +61,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._busy:
             self._queue_input(data)
+            self._review_wait()
             return
         try:
             requests, rest = self._parser.feed(data)
@@ -73,7 +74,7 @@ class Connection(asyncio.Protocol):
             self._proceed()
         elif done := self._run(requests):
             self._requests = requests[done - 1 :]
-            if not self._waiting:
+            if not self._wait:
                 self.client.prepared.clear()
             self._pause()
 
@@ -81,8 +82,9 @@ class Connection(asyncio.Protocol):
         """A client that only closed its sending side still gets its replies."""
         self._ended = True
         self.client.engine.caches.leases.release_held_by(self.client.id)
-        if not self._busy or self._waiting_for_peer:
+        if not self._busy:
             self._finish()
+        self._review_wait()
         return self._transport.get_extra_info("sslcontext") is None
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -151,7 +153,7 @@ class Connection(asyncio.Protocol):
             except HotKVError as error:
                 encoded = encode(error, client.resp3)
             except Wait as wait:
-                self._waiting, self._waiting_for_peer = True, wait.for_peer
+                self._wait = wait.with_traceback(None)
                 wait.future.add_done_callback(self._wait_over)
                 stopped = len(requests) - remaining.__length_hint__()  # type: ignore[attr-defined]
                 break
@@ -178,15 +180,17 @@ class Connection(asyncio.Protocol):
     def _pause(self) -> None:
         """Arranges for `_proceed` to be called when more can run."""
         self._busy = True
-        if self.client.closing or (self._ended and self._waiting_for_peer):
+        if self.client.closing:
             self._finish()
-        elif not self._waiting:
+        elif self._wait:
+            self._review_wait()
+        else:
             self._parser.trusted = self.client.user is not NOBODY
             asyncio.get_running_loop().call_soon(self._proceed)
 
     def _proceed(self) -> None:
         """Runs the next slice of the queued work."""
-        if self._lost or self._waiting or self.client.closing:
+        if self._lost or self._wait or self.client.closing:
             return
         self._busy = True
         if self._output_full or self._held_bytes > limits.REPLY_BACKLOG_BYTES:
@@ -201,7 +205,7 @@ class Connection(asyncio.Protocol):
         batch = self._requests[: 1 if self.client.prepared else _REQUESTS_PER_TURN]
         stopped = self._run(batch)
         del self._requests[: stopped - 1 if stopped else len(batch)]
-        if not self._waiting:
+        if not self._wait:
             self.client.prepared.clear()
         if self._requests or self._input or self.client.closing:
             self._pause()
@@ -211,11 +215,26 @@ class Connection(asyncio.Protocol):
             self._parser.trusted = self.client.user is not NOBODY
             self._busy = self._output_full or self._held_bytes > limits.REPLY_BACKLOG_BYTES
 
+    def _review_wait(self) -> None:
+        wait = self._wait
+        if wait is None or wait.future.done():
+            return
+        if wait.reason is Reason.OWN_LEASE and (len(self._requests) > 1 or self._input):
+            self.client.prepared[Reason.OWN_LEASE] = True
+            wait.future.set_result(None)
+        elif wait.reason in (Reason.LEASE, Reason.OWN_LEASE) and self._ended:
+            self._finish()
+
     def _wait_over(self, future: asyncio.Future[Any]) -> None:
-        if not future.cancelled():
-            future.exception()  # The handler raises it, if the client is still there.
-            self._waiting = self._waiting_for_peer = False
-            self._proceed()
+        if future.cancelled():
+            return
+        future.exception()  # The handler raises it, if the client is still there.
+        wait, self._wait = self._wait, None
+        if wait and wait.reason is Reason.COMPLETION and not (self._lost or self.client.closing):
+            del self._requests[0]
+            self.client.needs_commit = True
+            self._hold(encode(future.result(), self.client.resp3))
+        self._proceed()
 
     def _queue_input(self, data: bytes) -> None:
         if data and not self.client.closing:

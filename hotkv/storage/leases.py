@@ -45,8 +45,9 @@ class Lease:
         self._seconds = seconds
         self._ended = threading.Event()
         name, timeout_ms = f"hotkv {token}", int(seconds * 500)
-        self._link = Link(address, name, timeout_ms)
-        self.database = _FencedDatabase(address, Link(address, name, timeout_ms), self)
+        self._link = Link(address, name, timeout_ms, timeout_ms)
+        # A commit that timed out would be tried again for ever, so only its pauses are limited.
+        self.database = _FencedDatabase(address, Link(address, name, idle_ms=timeout_ms), self)
         self.database.slots = shard_slots(shard, shards)
         self._thread = threading.Thread(target=self._renew_until_ended, name="hotkv-lease", daemon=True)
         self._thread.start()
@@ -105,7 +106,7 @@ class LeaseTable:
         self._shards = shards
         self._announced = announced
         self._seconds = seconds
-        self.link = Link(address, timeout_ms=int(seconds * 500))
+        self.link = Link(address, idle_ms=int(seconds * 500), statement_ms=int(seconds * 500))
 
     def holders(self) -> list[Holder]:
         """The latest holder of each shard that has had one."""

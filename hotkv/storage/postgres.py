@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from hotkv.errors import HotKVError
@@ -43,15 +43,15 @@ class Address:
     def __str__(self) -> str:
         return self._shown
 
-    def connect(self, name: str = "hotkv", timeout_ms: int = 0) -> Connection:
-        """With a timeout, the server ends any statement, or pause in a transaction, that takes longer."""
+    def connect(self, name: str = "hotkv", idle_ms: int = 0, statement_ms: int = 0) -> Connection:
+        """The server ends a pause in a transaction, or a statement, that takes longer. 0 is no limit."""
         parameters: dict[str, Any] = {"connect_timeout": 2, "tcp_user_timeout": 10_000, **self._parameters}
         parameters["application_name"] = name
         with as_storage_error():
             connection = psycopg.connect(**parameters, autocommit=True, cursor_factory=psycopg.RawCursor)
             connection.execute(
-                f"SET search_path = hotkv; SET statement_timeout = {timeout_ms};"
-                f"SET idle_in_transaction_session_timeout = {timeout_ms};"
+                f"SET search_path = hotkv; SET statement_timeout = {statement_ms};"
+                f"SET idle_in_transaction_session_timeout = {idle_ms};"
                 "SET default_transaction_isolation = 'read committed';"
                 "SELECT set_config('synchronous_commit', 'on', false) "
                 "WHERE current_setting('synchronous_commit') = 'off'"
@@ -62,8 +62,8 @@ class Address:
 class Link:
     """One connection, made again after it fails."""
 
-    def __init__(self, address: Address, name: str = "hotkv", timeout_ms: int = 0) -> None:
-        self._details = address, name, timeout_ms
+    def __init__(self, address: Address, name: str = "hotkv", idle_ms: int = 0, statement_ms: int = 0) -> None:
+        self._connect = partial(address.connect, name, idle_ms, statement_ms)
         self._connection: Connection | None = None
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Record]:
@@ -82,8 +82,7 @@ class Link:
 
     def _open(self) -> Connection:
         if self._connection is None or self._connection.closed:
-            address, name, timeout_ms = self._details
-            self._connection = address.connect(name, timeout_ms)
+            self._connection = self._connect()
         return self._connection
 
 

@@ -28,7 +28,7 @@ _ROLL_UP_MS = 600_000
 _PROGRESS_MS = 1000
 # A batch starts early at the first of these sizes, and writers wait at the second. Together with the age they keep a
 # deferred write's way to disk under a second, and the encoding of a batch to a few milliseconds.
-_EARLY_ROWS, _MOST_ROWS = 1024, 4096
+_EARLY_ROWS, _MOST_ROWS = 1024, 2048
 _MOST_BYTES = 4 * limits.MIB
 _SLOW_BATCH_SECONDS = 0.25
 

@@ -173,3 +173,21 @@ def test_a_waiter_that_hung_up_is_no_hit(server, kv):
     eventually(lambda: kv.client.info("clients")["connected_clients"] == 1)
     kv(f"PCACHE.SET ns q a {USAGE}")
     assert kv("PCACHE.STATS ns")["hits"] == 0
+
+
+def test_callers_that_share_a_connection_do_not_hold_up_the_answer(server):
+    shared = start_waiting(server)
+    assert shared.read_response() is None
+    shared.send_command(*LEASE.split())
+    shared.send_command("PCACHE.SET", "ns", "q", "a")
+    assert shared.can_read(timeout=2)
+    assert [shared.read_response(), shared.read_response()] == [None, "OK"]
+
+
+def test_dropping_the_namespace_ends_the_waits(server, kv):
+    kv(LEASE)
+    waiter = start_waiting(server)
+    kv("PCACHE.DROP ns")
+    assert waiter.can_read(timeout=2)
+    with pytest.raises(redis.ResponseError, match="not found"):
+        waiter.read_response()
