@@ -75,9 +75,11 @@ def target(row: Row) -> str:
 
 
 def chart(rows: list[Row]) -> str:
-    labels = [re.sub(r" with .*?,|, synced.*?,|,|Plain ", "", row.work) for row in rows]
+    labels = [re.sub(r" with .*?,|, synced.*?,|,|Plain | value", "", row.work) for row in rows]
     labels = [label.replace("pipeline 16", " ×16").replace("no pipeline", " ×1") for label in labels]
-    bars = bar_chart(labels, [Bars("HotKV over the faster of Redis and Valkey", [row.ratio for row in rows])], Axis())
+    bars = bar_chart(
+        labels, [Bars("HotKV over the faster of Redis and Valkey", [row.ratio for row in rows])], Axis("Times"), 1200
+    )
     return render_svg(bars, "Throughput beside Redis and Valkey")
 
 
