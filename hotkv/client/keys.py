@@ -13,6 +13,7 @@ from typing import Any
 
 import msgpack
 
+_DEEPEST = 400
 _LEFT_OUT = ("NotGiven", "Omit")
 _TEXT_BLOCKS = (None, "text", "input_text")
 _SUBCLASSED: tuple[tuple[Any, Any], ...] = (Mapping, dict), (list | tuple, list), (str, str.__str__), (float, float)
@@ -68,8 +69,10 @@ def split_question(conversation: Any) -> tuple[str, Any] | None:
     return None
 
 
-def _plain(value: Any, strict: bool, ordered: bool = False) -> Any:
+def _plain(value: Any, strict: bool, depth: int = 0, ordered: bool = False) -> Any:
     """A schema's `properties` keep their order, since a model writes its answer in that order."""
+    if depth > _DEEPEST:
+        raise RecursionError  # Python 3.13.0 can miss its own limit here, and run out of memory.
     kind = type(value)
     if kind is dict:
         members = {}
@@ -80,16 +83,16 @@ def _plain(value: Any, strict: bool, ordered: bool = False) -> Any:
             if type(inner) is str:
                 members[key] = inner
             elif is_given(inner):
-                members[key] = _plain(inner, strict, key == "properties")
+                members[key] = _plain(inner, strict, depth + 1, key == "properties")
         return members
     if kind is list or kind is tuple:
-        return [_plain(item, strict) for item in value]
+        return [_plain(item, strict, depth + 1) for item in value]
     if value is None or kind is str or kind is int or kind is bool or kind is bytes:
         return value
     if kind is float:
         return int(value) if value.is_integer() and abs(value) <= 2**53 else value
     try:
-        return _plain(_simpler(value), strict, ordered)
+        return _plain(_simpler(value), strict, depth + 1, ordered)
     except NotCanonicalError:
         if strict:
             raise

@@ -59,7 +59,8 @@ class MemoryDatabase(_Sqlite):
             yield
 
     def close(self) -> None:
-        self._writer.close()
+        with self._lock:
+            self._writer.close()
 
 
 class FolderDatabase(_Sqlite):
