@@ -45,7 +45,6 @@ class Question(NamedTuple):
     text: bytes = b""
     scope: bytes = b""
     notes: bytes = b""
-    embedder: Embedder | None = None
 
 
 class Match(NamedTuple):
@@ -180,7 +179,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         if question.text:
             # The very text goes first: among templated questions it may not be nearest by enough to be found.
             for entry in self._few_with_text(question):
-                similarity = 1.0 if question.embedder else index.similarity(entry.slot, probe)
+                similarity = 1.0 if self.config["embedder"] else index.similarity(entry.slot, probe)
                 if similarity >= threshold and entry.expires_ms > now:
                     return Match(entry, similarity)
         # Finding several costs far more than finding the nearest, so the others are sought only if it is refused.
@@ -248,7 +247,7 @@ class SemanticNamespace(Namespace[SemanticShelf]):
         return sorted(same, key=lambda entry: -entry.row_id) if len(same) <= _FEW else []
 
     def _same_question(self, question: Question, probe: Probe, now: int) -> SemanticEntry | None:
-        index, candidates = self.shelf.index, list(self._few_with_text(question))
+        index, candidates = self.shelf.index, self._few_with_text(question)
         if len(self.shelf.with_text(question.text, question.scope)) > _FEW:
             least = _SAME_QUESTION_COSINE if self.config["metric"] == "cosine" else -np.inf
             nearest = self._nearest(probe, question.scope, least, _FEW, now)

@@ -47,7 +47,6 @@ class Command:
         self.group = handler.__module__.rpartition(".")[2]
         self.about_server = handler.__module__.startswith("hotkv.server.")
         """It reads and changes no data."""
-        self.effect = effect
         self.writes = effect is not Effect.READ
         self.durable = effect is Effect.DURABLE
         self.role = role
@@ -68,6 +67,7 @@ class Command:
             start = positions[0] if positions else first + len(signature.positional)
             self.name_span = slice(start, None, signature.rest.arg.step)
         self._name_options = [at for at, each in enumerate(signature.options) if each.arg.docs_type == "key"]
+        self._read_options = OptionReader(signature).read
 
     def check_arity(self, request: list[bytes]) -> None:
         if not self.least <= len(request) <= (self.most or len(request)):
@@ -81,7 +81,7 @@ class Command:
         """The names that a request of the right arity touches."""
         names = request[self.name_span] if self.name_span else []
         if self._name_options:
-            options, _ = OptionReader(self.signature).read(request, self._first + len(self.signature.positional))
+            options, _ = self._read_options(request, self._first + len(self.signature.positional))
             names += [options[at] for at in self._name_options if options[at]]
         return names
 

@@ -75,10 +75,9 @@ def _question(s: Session, namespace: SemanticNamespace, vector: Vector, text: by
         raise InvalidArgumentError("a TEXT namespace embeds the query itself, and takes no vector")
     if not text or text.isspace():
         raise InvalidArgumentError("a TEXT namespace needs a query that is not empty")
-    embedder = s.embedding.embedder(s, name)
-    namespace.check_embedder(embedder)
+    namespace.check_embedder(s.embedding.embedder(s, name))
     embedded = s.embedding.embed(s, name, text)
-    return Question(embedded.vector, text, scope, embedded.notes, embedder)
+    return Question(embedded.vector, text, scope, embedded.notes)
 
 
 @command("SCACHE.CREATE", Effect.DURABLE, grows=True, prepare=_prepare_create)

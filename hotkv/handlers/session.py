@@ -55,7 +55,7 @@ class User:
 
 
 class Session:
-    __slots__ = ("cleared", "embedding", "engine", "executing", "id", "now", "prepared", "store", "user")
+    __slots__ = ("embedding", "engine", "executing", "id", "now", "prepared", "store", "user")
 
     def __init__(
         self, session_id: int, engine: Engine, store: Store, embedding: "EmbeddingService", user: User
@@ -67,8 +67,6 @@ class Session:
         self.user = user
         self.now = 0
         """Unix milliseconds, read once per batch of requests."""
-        self.cleared: set[bytes] | None = None
-        """Names that the gate has lately let this caller use. None if it may use any."""
         self.executing = False
         """Inside EXEC, where nothing waits."""
         self.prepared: dict[Hashable, Any] = {}

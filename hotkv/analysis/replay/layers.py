@@ -123,7 +123,7 @@ class EngineLayers:
     def _question(self, row: Row) -> Question:
         assert self._embeddings
         vector, notes = self._embeddings.by_text[row.text]
-        return Question(vector, row.text.encode(), row.scope.encode(), notes, self._embeddings.embedder)
+        return Question(vector, row.text.encode(), row.scope.encode(), notes)
 
     def _advance(self, now: int) -> None:
         elapsed_ms, self._now = now - self._now, now
